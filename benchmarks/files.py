@@ -32,7 +32,8 @@ def make_tree(root, count):
 
 def make_log(path, gigabytes):
     """Returns its number of lines."""
-    lines_per_block, blocks = 2**20 // len(LOG_LINE), max(1, int(gigabytes * 1024))
+    lines_per_block = 2**20 // len(LOG_LINE)
+    blocks = max(1, int(gigabytes * 1024))
     with path.open("wb") as file:
         for _ in range(blocks):
             file.write(LOG_LINE * lines_per_block)
@@ -49,7 +50,8 @@ async def measure(root, name, arguments, runs):
     from treadle.tools import RunContext
 
     async with await open_session(Project(root), Options(model=ScriptedProvider())) as session:
-        tool, ctx = getattr(session.get(Files), name), RunContext(deps=session.workspace)
+        tool = getattr(session.get(Files), name)
+        ctx = RunContext(deps=session.workspace)
         seconds = []
         for _ in range(runs + 1):  # the first imports the tool's code
             started = time.perf_counter()
@@ -91,7 +93,8 @@ def main():
             report(f"grep a common word, {count:,} files", root, "grep", pattern="return")
             report(f"glob a tenth of {count:,} files", root, "glob", pattern="**/*.ts")
             report(f"glob all of {count:,} files", root, "glob", pattern="**/*")
-        lines, size = make_log(top / "big.log", options.gigabytes), f"{options.gigabytes:g} GB"
+        lines = make_log(top / "big.log", options.gigabytes)
+        size = f"{options.gigabytes:g} GB"
         report(f"read the start of {size}", top, "read", path="big.log")
         report(f"read the end of {size}", top, "read", path="big.log", offset=lines - 99)
         report(f"grep {size}", top, "grep", pattern="NEEDLE", path="big.log")

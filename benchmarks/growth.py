@@ -25,7 +25,8 @@ async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
     while head := await reader.readline():
         headers = (await reader.readuntil(b"\r\n\r\n")).lower()
         body = await reader.readexactly(int(headers.split(b"content-length:")[1].split()[0]))
-        made, wanted = body.count(b'"tool_call_id"'), int(head.split(b"/")[1])
+        made = body.count(b'"tool_call_id"')
+        wanted = int(head.split(b"/")[1])
         function = {"name": "lookup", "arguments": json.dumps({"n": made})}
         call = {"tool_calls": [{"index": 0, "id": f"call_{made}", "function": function}]}
         choice = {"delta": call if made < wanted else {"content": "done"}, "finish_reason": "stop"}

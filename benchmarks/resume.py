@@ -39,7 +39,8 @@ class Timed:
     """A sink that notes how long another takes over each round."""
 
     def __init__(self, sink):
-        self.sink, self.rounds = sink, [0.0]
+        self.sink = sink
+        self.rounds = [0.0]
 
     async def emit(self, event, conversation):
         if isinstance(event, RequestStart):
@@ -105,7 +106,8 @@ async def main():
         for count in arguments.messages:
             path, storing = await write_session(root, count)
             times = [await resume(root, path, count) for _ in range(arguments.runs)]
-            size, resuming = path.stat().st_size / 1e6, statistics.median(times) * 1e3
+            size = path.stat().st_size / 1e6
+            resuming = statistics.median(times) * 1e3
             print(
                 f"{count:>8,}{size:>9.1f}{storing * 1e3:>16.3f}{resuming:>11.1f}"
                 f"{resuming / count * 1000:>26.1f}"

@@ -31,7 +31,8 @@ DEPTHS = (1, 5, 10)
 async def measure(retriever, queries):
     """A row of the table. A query is recalled if a chunk of a right document is among the best."""
     await retriever.retrieve("Load the model before the clock starts")
-    ranks, times = [], []
+    ranks = []
+    times = []
     for query, answers in queries:
         start = time.perf_counter()
         found = await retriever.retrieve(query, limit=max(DEPTHS))
@@ -56,7 +57,8 @@ async def main(options):
             f"{report.chunks:,} chunks; {report.embedded:,} embedded in "
             f"{time.perf_counter() - start:.1f} s"
         )
-        keyword, vector = KeywordRetriever(store), VectorRetriever(store, embedder)
+        keyword = KeywordRetriever(store)
+        vector = VectorRetriever(store, embedder)
         hybrid = HybridRetriever(keyword, vector)
         reranked = RerankedRetriever(hybrid, CrossEncoderReranker(options.reranker))
         searches = {"keyword": keyword, "vector": vector, "hybrid": hybrid, "reranked": reranked}

@@ -31,14 +31,17 @@ SETTLE_SECONDS = 2
 
 def memory(pid: int) -> tuple[float, int]:
     """The megabytes and the number of a process and its descendants."""
-    megabytes, count = 0.0, 0
+    megabytes = 0.0
+    count = 0
     with contextlib.suppress(OSError, IndexError):
         rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-        megabytes, count = int(rollup.split("\nPss:")[1].split()[0]) * 1024 / 1e6, 1
+        megabytes = int(rollup.split("\nPss:")[1].split()[0]) * 1024 / 1e6
+        count = 1
         for task in Path(f"/proc/{pid}/task").iterdir():
             for child in (task / "children").read_text().split():
                 more, others = memory(int(child))
-                megabytes, count = megabytes + more, count + others
+                megabytes = megabytes + more
+                count = count + others
     return megabytes, count
 
 
@@ -69,9 +72,12 @@ class Script:
 async def follow(http: httpx2.AsyncClient, name: str, chance: random.Random) -> tuple[list, int]:
     """A turn's events, and how many connections it took to get them."""
     accepted = await http.post(f"/v1/sessions/{name}/prompt", json={"text": f"stream {name}"})
-    last, events, connections = accepted.json()["after_seq"], [], 0
+    last = accepted.json()["after_seq"]
+    events = []
+    connections = 0
     while True:
-        connections, patience = connections + 1, len(events) + chance.randint(1, 60)
+        connections = connections + 1
+        patience = len(events) + chance.randint(1, 60)
         headers = {"Last-Event-ID": str(last)}
         async with http.sse(f"/v1/sessions/{name}/events", headers=headers) as stream:
             async for frame in stream:
@@ -105,7 +111,8 @@ async def measure(http: httpx2.AsyncClient, pid: int, script: Script, count: int
     async def report(stage: str) -> None:
         await asyncio.sleep(SETTLE_SECONDS)
         megabytes, processes = memory(pid)
-        each, helpers = (megabytes - base) / count, (processes - base_processes) / count
+        each = (megabytes - base) / count
+        helpers = (processes - base_processes) / count
         print(f"idle, {stage}: {each:.2f} MB and {helpers:.1f} helper processes a session")
 
     await run_command(await create())
@@ -138,7 +145,8 @@ async def main() -> int:
         parser.add_argument(flag, type=int, default=default)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ModelServer() as model:
-        home, project = Path(scratch, "home"), Path(scratch, "project")
+        home = Path(scratch, "home")
+        project = Path(scratch, "project")
         project.mkdir()
         model.respond = script = Script(given.sessions, given.deltas)
         flags = ["--addr", "127.0.0.1:0", "--mode", "yolo", f"--max-sessions={given.sessions + 1}"]

@@ -40,7 +40,9 @@ async def timed(work) -> float:
 
 
 async def flood(shell: Shell, workspace, gigabytes: float) -> dict[str, float]:
-    before, longest, started = peak_megabytes(), 0.0, time.perf_counter()
+    before = peak_megabytes()
+    longest = 0.0
+    started = time.perf_counter()
     command = f"yes 'a line of output' | head -c {int(gigabytes * 1e9)}"
     running = asyncio.create_task(shell.run(command, workspace, timeout=None))
     while not running.done():
@@ -63,7 +65,8 @@ async def measure(name: str, rounds: int, gigabytes: float) -> dict[str, float]:
 
     options = Options(model=ScriptedProvider(then=respond), mode="yolo", max_rounds=rounds + 10)
     session = await open_session(options=options)
-    shell, workspace = session.get(Shell), session.workspace
+    shell = session.get(Shell)
+    workspace = session.workspace
     figures = {"first command, ms": await timed(shell.run("true", workspace))}
     used = (await shell.run("echo ${TREADLE_SANDBOX:-off}", workspace)).output.strip()
     if used != name:
@@ -81,7 +84,8 @@ async def measure(name: str, rounds: int, gigabytes: float) -> dict[str, float]:
 
 def in_a_fresh_process(name: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        project, config = Path(folder, "project"), Path(folder, ".config/treadle/config.json")
+        project = Path(folder, "project")
+        config = Path(folder, ".config/treadle/config.json")
         config.parent.mkdir(parents=True)
         config.write_text(json.dumps({"sandbox": SETTINGS[name]}))
         environment = {"PATH": os.environ["PATH"], "HOME": folder}

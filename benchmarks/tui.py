@@ -45,7 +45,9 @@ def settle(terminal):
 
 
 def measure_keys(terminal, count):
-    cpu, written, waits = cpu_ms(terminal), len(terminal.output), []
+    cpu = cpu_ms(terminal)
+    written = len(terminal.output)
+    waits = []
     terminal.send("typing ")
     settle(terminal)
     for index in range(count):
@@ -53,7 +55,8 @@ def measure_keys(terminal, count):
         terminal.send(BACKSPACE if index % 2 else "x")
         assert terminal.read(30)
         waits.append((time.perf_counter() - started) * 1000)
-    spent, sent = cpu_ms(terminal) - cpu, len(terminal.output) - written
+    spent = cpu_ms(terminal) - cpu
+    sent = len(terminal.output) - written
     return statistics.median(waits), spent / count, sent / count
 
 
@@ -63,9 +66,11 @@ def measure_chunks(terminal, model, count):
     model.play([part for step in steps for part in step])
     terminal.enter("")
     terminal.wait_until(steps[0][0].reached.is_set)
-    cpu, written = cpu_ms(terminal), len(terminal.output)
+    cpu = cpu_ms(terminal)
+    written = len(terminal.output)
     for hold, text in steps:
-        mark, word = len(terminal.output), text.strip().encode()
+        mark = len(terminal.output)
+        word = text.strip().encode()
         hold.release.set()
         terminal.wait_until(lambda mark=mark, word=word: word in terminal.output[mark:])
     return (cpu_ms(terminal) - cpu) / count, (len(terminal.output) - written) / count
@@ -74,7 +79,8 @@ def measure_chunks(terminal, model, count):
 def measure_idle(terminal):
     terminal.wait_for(IDLE)
     settle(terminal)
-    cpu, woken = cpu_ms(terminal), wake_ups(terminal)
+    cpu = cpu_ms(terminal)
+    woken = wake_ups(terminal)
     assert not terminal.read(IDLE_SECONDS), "it wrote while idle"
     return cpu_ms(terminal) - cpu, wake_ups(terminal) - woken
 
@@ -101,7 +107,8 @@ def main():
     parser.add_argument("--lines", type=int, nargs="+", default=[10, 1000, 10_000])
     parser.add_argument("--keys", type=int, default=500)
     parser.add_argument("--chunks", type=int, default=200)
-    options, path = parser.parse_args(), os.environ["PATH"]
+    options = parser.parse_args()
+    path = os.environ["PATH"]
     print("  ".join(COLUMNS))
     for lines in options.lines:
         with tempfile.TemporaryDirectory() as home:

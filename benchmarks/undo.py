@@ -91,14 +91,16 @@ def measure(root: Path, files: int, runs: int) -> bool:
     print(f"{size / 1e6:.0f} MB on disk")
     met = True
     for changed in (0, 20):
-        ours, theirs = [], []
+        ours = []
+        theirs = []
         for _ in range(runs):
             for number in range(changed):
                 with file_at(root, number * files // changed).open("a") as file:
                     file.write("more = 1\n")
             ours.append(seconds(lambda: snapshot(root)))
             theirs.append(seconds(lambda: git(root, "status")))
-        mine, status = statistics.median(ours), statistics.median(theirs)
+        mine = statistics.median(ours)
+        status = statistics.median(theirs)
         print(
             f"{changed} files changed: snapshot {mine * 1e3:.0f} ms, "
             f"git status {status * 1e3:.0f} ms, ratio {mine / status:.2f}"

@@ -46,7 +46,8 @@ async def milliseconds(work):
 
 
 async def compare(store, vectors, queries):
-    bare, ours = [], []
+    bare = []
+    ours = []
     for query in queries:
         start = time.perf_counter()
         expected = bare_search(vectors, query)

@@ -38,7 +38,8 @@ KINDS = {"agent": Runner(ScriptedProvider(then=reply), tools=[step])}
 async def seconds_for(jobs, fleet):
     """From the first submission until the last result has been read."""
     where = fleet.environment
-    store, queue = where["TREADLE_STORE"], where["TREADLE_QUEUE"]
+    store = where["TREADLE_STORE"]
+    queue = where["TREADLE_QUEUE"]
     async with await Cluster.connect(
         where["TEMPORAL_ADDRESS"], store=store, queue=queue
     ) as cluster:

@@ -12,7 +12,10 @@ from tests.support.model_server import ModelServer, call
 from tests.support.terminal import IDLE, Terminal
 from treadle.headless.demo import BUG, FILES, FIX
 
-CELL, ROW, MARGIN, TITLE_BAR = 8.4, 19, 20, 26
+CELL = 8.4
+ROW = 19
+MARGIN = 20
+TITLE_BAR = 26
 #: The default foreground and background.
 PAPERS = {"dark": ("#dcdfe4", "#16181d"), "light": ("#24292f", "#ffffff")}
 FONTS = "ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace"
@@ -35,7 +38,8 @@ def svg_of(terminal: Terminal) -> str:
     emulator = terminal.emulator
     ink, paper = PAPERS[terminal.background]
     rows = emulator.all_rows()[: terminal.text.count("\n") + 1]
-    width, height = emulator.columns * CELL + 2 * MARGIN, len(rows) * ROW + TITLE_BAR + 2 * MARGIN
+    width = emulator.columns * CELL + 2 * MARGIN
+    height = len(rows) * ROW + TITLE_BAR + 2 * MARGIN
     shapes = [f'<rect width="{width:g}" height="{height}" rx="10" fill="{paper}"/>']
     shapes += [f'<circle cx="{24 + 20 * n}" cy="22" r="6" fill="#8885"/>' for n in range(3)]
     for y, cells in enumerate(rows):
@@ -52,7 +56,8 @@ def svg_of(terminal: Terminal) -> str:
 
 def _shapes(run: list, top: float, ink: str) -> list[str]:
     """For neighbouring cells that look alike."""
-    (start, look), shapes = run[0], []
+    (start, look) = run[0]
+    shapes = []
     if look.bg != "default":
         box = f'x="{MARGIN + start * CELL:g}" y="{top}" width="{len(run) * CELL:g}" height="{ROW}"'
         shapes.append(f'<rect {box} fill="#{look.bg}" shape-rendering="crispEdges"/>')
@@ -117,7 +122,8 @@ def main() -> None:
     parser.add_argument("--background", choices=PAPERS, default="dark")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        home, path = Path(scratch).resolve(), os.environ["PATH"]
+        home = Path(scratch).resolve()
+        path = os.environ["PATH"]
         os.environ.clear()  # no key, setting or colour preference of the user's takes part
         os.environ.update(HOME=str(home), PATH=path, LANG="C.UTF-8")
         options.output.write_text(take(home, options.background), "utf-8")

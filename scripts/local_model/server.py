@@ -21,7 +21,8 @@ def usual_url() -> str:
     host = os.environ.get("OLLAMA_HOST", "").strip()
     try:
         address = urllib.parse.urlsplit(host if "://" in host else f"http://{host}")
-        name, port = address.hostname, address.port or DEFAULT_PORT
+        name = address.hostname
+        port = address.port or DEFAULT_PORT
     except ValueError:
         raise SetupError(f"OLLAMA_HOST is {host!r}, which is not HOST:PORT") from None
     if name in ("::1", "::"):

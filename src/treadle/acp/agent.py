@@ -22,7 +22,9 @@ from treadle.errors import ConfigError, TreadleError
 from treadle.llm import Json
 
 PAGE = 100
-_INVALID, _FAILED, _NOT_FOUND = -32602, -32603, -32002
+_INVALID = -32602
+_FAILED = -32603
+_NOT_FOUND = -32002
 
 
 class Agent:
@@ -126,7 +128,8 @@ class Agent:
             thread.cancel()
 
     async def aclose(self) -> None:
-        threads, self._threads = self._threads, {}
+        threads = self._threads
+        self._threads = {}
         try:
             await asyncio.gather(*(thread.aclose() for thread in threads.values()))
         finally:

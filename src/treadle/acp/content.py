@@ -106,5 +106,6 @@ def _local_path(uri: str) -> str | None:
 def _name(uri: str, session: CodingSession) -> str:
     if (path := _local_path(uri)) is None:
         return uri
-    workspace, lines = session.workspace, urlsplit(uri).fragment
+    workspace = session.workspace
+    lines = urlsplit(uri).fragment
     return workspace.show(workspace.resolve(path)) + (f"#{lines}" if lines else "")

@@ -21,7 +21,9 @@ class EditorReviewer(Reviewer):
 
     def attach(self, session: CodingSession, updates: Updates, outbox: Outbox) -> None:
         """A session is opened with its reviewer, so these come later, before its first turn."""
-        self._session, self._updates, self._outbox = session, updates, outbox
+        self._session = session
+        self._updates = updates
+        self._outbox = outbox
 
     async def review(self, request: ReviewRequest) -> Review:
         call = (request.action, request.payload)
@@ -45,7 +47,8 @@ class EditorReviewer(Reviewer):
 
 
 def _options(request: ReviewRequest) -> list[schema.PermissionOption]:
-    is_plan, rule = "plan" in request.details, request.details.get("rule")
+    is_plan = "plan" in request.details
+    rule = request.details.get("rule")
     yes, no = ("Approve the plan", "Keep planning") if is_plan else ("Allow", "Deny")
     options = [
         schema.PermissionOption(option_id="allow", name=yes, kind="allow_once"),

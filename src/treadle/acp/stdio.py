@@ -24,7 +24,8 @@ async def run_acp(options: Options) -> None:
     agent = Agent(options)
     source, writer = await _private_streams()
     # The SDK drops open requests at the end of its input, so it gets that end only after them.
-    reader, traffic = asyncio.StreamReader(_READ_BYTES), _Traffic(agent)
+    reader = asyncio.StreamReader(_READ_BYTES)
+    traffic = _Traffic(agent)
     relay = asyncio.create_task(_relay(source, reader))
     _stop_on_signals(relay)
     writer.transport.set_write_buffer_limits(0)  # what counts as sent has left this process
@@ -54,7 +55,8 @@ class _Traffic:
         self._open: set[str] = set()
 
     def observe(self, event: StreamEvent) -> None:
-        message, incoming = event.message, event.direction is StreamDirection.INCOMING
+        message = event.message
+        incoming = event.direction is StreamDirection.INCOMING
         if "id" not in message or incoming != ("method" in message):
             return  # neither the editor's request nor our response
         if incoming:

@@ -98,7 +98,8 @@ class Thread:
         return self._prompts.get(asyncio.current_task(), False)
 
     async def _answer(self, prompt: Sequence[ContentBlock]) -> StopReason:
-        session, words = self.session, words_of(prompt, self.session)
+        session = self.session
+        words = words_of(prompt, self.session)
         self.updates.start_exchange()
         turn: Turn | None = Turn([Text(words)] if words.strip() else [])
         if command := session.command_in(words):
@@ -148,7 +149,8 @@ class Thread:
         session = self.session
         with contextlib.suppress(TreadleError):
             if window := (await session.models.get().info()).context_window:
-                spent, used = session.usage.cost, session.conversation.context_tokens
+                spent = session.usage.cost
+                used = session.conversation.context_tokens
                 cost = schema.Cost(amount=spent, currency="USD") if spent else None
                 self.outbox.put(schema.UsageUpdate(used=used, size=window, cost=cost))
 

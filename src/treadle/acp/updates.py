@@ -17,7 +17,8 @@ from treadle.llm.text import printable
 from treadle.runner import events
 
 #: Each update replaces a call's whole output, so live output is sent rarely, and only its end.
-PROGRESS_SECONDS, PROGRESS_CHARACTERS = 0.2, 8000
+PROGRESS_SECONDS = 0.2
+PROGRESS_CHARACTERS = 8000
 #: An editor keeps its own list of sessions, and one of them cannot turn into another.
 EDITORS_OWN = ("new", "fork", "resume")
 

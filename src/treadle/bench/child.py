@@ -145,17 +145,21 @@ async def _work(session: CodingSession, order: wire.Work) -> wire.Worked:
         worked.compactions += isinstance(event, Compacted) and not event.agent
 
     session.subscribe(count_compactions)
-    budget, started = Budget(order.limits), time.monotonic()
+    budget = Budget(order.limits)
+    started = time.monotonic()
     for step in order.steps:
         if step.run is not None:
             await _run_step(session, step.run)
             continue
         if spent := budget.spent():
-            worked.reason, (worked.cause, worked.error) = "limit", spent
+            worked.reason = "limit"
+            (worked.cause, worked.error) = spent
             break
         result = await _turn(session, step, budget)
         if result.reason != "completed":
-            worked.reason, worked.cause, worked.error = result.reason, result.cause, result.error
+            worked.reason = result.reason
+            worked.cause = result.cause
+            worked.error = result.error
             break
     worked.seconds = time.monotonic() - started
     if (path := session.get(Store).path).exists():
@@ -172,7 +176,9 @@ async def _run_step(session: CodingSession, command: str) -> None:
 
 async def _turn(session: CodingSession, step: Step, budget: Budget) -> Result[Any]:
     """A turn within what the earlier ones have left."""
-    limits, used, seconds = budget.limits, budget.usage, budget.seconds_left
+    limits = budget.limits
+    used = budget.usage
+    seconds = budget.seconds_left
     session.limits = Limits(
         rounds=limits.rounds and limits.rounds - budget.rounds,
         seconds=seconds if seconds is None else max(seconds, 0.001),

@@ -7,10 +7,15 @@ from treadle.bench.summary import Summary
 from treadle.bench.table import dollars
 from treadle.llm.text import visible
 
-WIDTH, HEIGHT = 920, 380
-LEFT, RIGHT, TOP, BOTTOM = 64, WIDTH - 8, 18, HEIGHT - 56
+WIDTH = 920
+HEIGHT = 380
+LEFT = 64
+RIGHT = WIDTH - 8
+TOP = 18
+BOTTOM = HEIGHT - 56
 #: A logarithmic axis has no place for a cost of zero or an unknown one, so each gets a lane.
-LANE, GAP = 110, 40
+LANE = 110
+GAP = 40
 COLOURS = 8
 
 
@@ -23,7 +28,8 @@ def plot(summaries: list[Summary]) -> str:
     unknown = [n for n, summary in points.items() if summary.mean_cost is None]
     costs = {n: summary.mean_cost for n, summary in points.items() if summary.mean_cost}
     width = LANE if costs else (RIGHT - LEFT - GAP) / 2 if free and unknown else RIGHT - LEFT
-    parts, places = _rate_axis(), dict[int, float]()
+    parts = _rate_axis()
+    places = dict[int, float]()
     for numbers, left, label in ((free, LEFT, "$0"), (unknown, RIGHT - width, "unknown")):
         if numbers:
             box = f'x="{left}" y="{TOP}" width="{width}" height="{BOTTOM - TOP}"'
@@ -31,7 +37,8 @@ def plot(summaries: list[Summary]) -> str:
             step = width / (len(numbers) + 1)
             places |= {n: left + step * index for index, n in enumerate(numbers, 1)}
     if costs:
-        start, end = LEFT + GAP + LANE * bool(free), RIGHT - GAP - LANE * bool(unknown)
+        start = LEFT + GAP + LANE * bool(free)
+        end = RIGHT - GAP - LANE * bool(unknown)
         places |= _cost_axis(costs, start, end, parts)
     caption = "Mean cost of a trial" + (", on a logarithmic scale" if costs else "")
     parts.append(_text((LEFT + RIGHT) / 2, HEIGHT - 8, caption))
@@ -72,7 +79,8 @@ def _cost_axis(
 
 def _point(number: int, summary: Summary, x: float) -> str:
     assert summary.pass_rate is not None and summary.interval is not None
-    y, (low, high) = _y(summary.pass_rate), map(_y, summary.interval)
+    y = _y(summary.pass_rate)
+    (low, high) = map(_y, summary.interval)
     title = f"{visible(summary.model)}: {summary.pass_rate:.0%}, {dollars(summary.mean_cost)}"
     return (
         f'<g class="point {colour(number)}"><title>{escape(title)}</title>'

@@ -17,8 +17,10 @@ from treadle.llm.text import visible
 @contextmanager
 def showing_progress(results: Results) -> Iterator[Callable[[Key, Outcome], None]]:
     """Yields the function to call as each trial ends."""
-    total, console = len(keys_of(results.plan)), Console(stderr=True)
-    done, warned = total - len(results.pending), set[str]()
+    total = len(keys_of(results.plan))
+    console = Console(stderr=True)
+    done = total - len(results.pending)
+    warned = set[str]()
     columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
     bar = progress.Progress(
         *columns, console=console, transient=True, disable=not sys.stderr.isatty()
@@ -27,7 +29,8 @@ def showing_progress(results: Results) -> Iterator[Callable[[Key, Outcome], None
 
     def on_end(key: Key, outcome: Outcome) -> None:
         nonlocal done
-        done, trial = done + 1, outcome.trial
+        done = done + 1
+        trial = outcome.trial
         lines = [f"warning: {text}" for text in outcome.warnings if text not in warned]
         warned.update(outcome.warnings)
         name = f"{key.model} {key.task}" + (f" #{key.repeat}" if results.plan.repeats > 1 else "")

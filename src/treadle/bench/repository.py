@@ -22,7 +22,8 @@ async def create(task: Task, project: Path, environment: Mapping[str, str]) -> s
         await _git(project, environment, "add", "--all")
         await _git(project, environment, "commit", "--quiet", "--allow-empty", "--message=Start")
         return await _git(project, environment, "rev-parse", "HEAD")
-    source, commit = task.checkout.source, task.checkout.commit
+    source = task.checkout.source
+    commit = task.checkout.commit
     # A depth of one leaves out every later commit, such as the one with the fix.
     options = ("--quiet", "--depth=1", "--no-tags", "--no-write-fetch-head", "--no-auto-gc")
     try:

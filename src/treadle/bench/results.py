@@ -18,7 +18,9 @@ from treadle.errors import ConfigError
 from treadle.llm.text import scrub, to_json
 
 T = TypeVar("T")
-PLAN, TRIAL, PATCH = "plan.json", "trial.json", "changes.patch"
+PLAN = "plan.json"
+TRIAL = "trial.json"
+PATCH = "changes.patch"
 
 
 class _Versioned(msgspec.Struct):
@@ -27,7 +29,8 @@ class _Versioned(msgspec.Struct):
 
 class Results:
     def __init__(self, folder: Path, plan: Plan) -> None:
-        self.folder, self.plan = folder, plan
+        self.folder = folder
+        self.plan = plan
         paths = {key: self.folder_of(key) / TRIAL for key in keys_of(plan)}
         self.trials = {key: _load(path, Trial) for key, path in paths.items() if path.exists()}
 

@@ -33,7 +33,8 @@ async def run_pending(
     jobs: int,
     on_end: Callable[[Key, Outcome], None],
 ) -> None:
-    plan, tasks = results.plan, {task.name: task for task in suite.tasks}
+    plan = results.plan
+    tasks = {task.name: task for task in suite.tasks}
     queue = iter(results.pending)
     faults: Counter[str] = Counter()
 
@@ -41,7 +42,8 @@ async def run_pending(
         for key in queue:
             if faults[key.model] >= PATIENCE:
                 continue
-            task, limits = tasks[key.task], plan.limits
+            task = tasks[key.task]
+            limits = plan.limits
             job = Job(task=task, model=key.model, limits=limits, effort=plan.effort, hidden=hidden)
             outcome = await execute(key, job)
             results.add(key, outcome)

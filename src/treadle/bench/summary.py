@@ -66,7 +66,8 @@ def as_document(plan: Plan, trials: dict[Key, Trial]) -> dict[str, Any]:
 def _summary(plan: Plan, model: str, trials: dict[Key, Trial]) -> Summary:
     statuses = [trial.status for trial in trials.values()]
     finished = [trial for trial in trials.values() if trial.status != "error"]
-    count, usage = len(finished), sum((trial.usage for trial in finished), Usage())
+    count = len(finished)
+    usage = sum((trial.usage for trial in finished), Usage())
     by_task: dict[str, list[bool]] = {}
     for key, trial in trials.items():
         if trial.status != "error" and not plan.source.swe_bench:

@@ -86,12 +86,18 @@ def _read(path: Path) -> str:
 
 def _records(text: str) -> Iterator[tuple[int, Any, str]]:
     """Each value, or what is wrong with it, and its line. A list's items count as values."""
-    decoder, between = json.JSONDecoder(strict=False), re.compile(_BETWEEN)
-    line, counted, position, in_list = 1, 0, 0, False
+    decoder = json.JSONDecoder(strict=False)
+    between = re.compile(_BETWEEN)
+    line = 1
+    counted = 0
+    position = 0
+    in_list = False
     while (gap := between.match(text, position)) and (position := gap.end()) < len(text):
-        line, counted = line + text.count("\n", counted, position), position
+        line = line + text.count("\n", counted, position)
+        counted = position
         if text[position] == "[]"[in_list]:
-            in_list, position = not in_list, position + 1
+            in_list = not in_list
+            position = position + 1
             continue
         try:
             record, position = decoder.raw_decode(text, position)

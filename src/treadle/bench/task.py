@@ -158,7 +158,8 @@ def _read_tree(top: Path) -> Files:
     files: Files = {}
     room = MAX_BYTES
     for path in _walk(top) if os.path.lexists(top) else ():
-        name, status = path.relative_to(top).as_posix().removesuffix(SUFFIX), path.lstat()
+        name = path.relative_to(top).as_posix().removesuffix(SUFFIX)
+        status = path.lstat()
         room -= status.st_size
         if room < 0 or len(files) == MAX_FILES:
             raise ConfigError(f"{top} has over {MAX_FILES:,} files or {MAX_BYTES // 10**6} MB")

@@ -65,16 +65,19 @@ async def run_job(input: dict[str, Any]) -> dict[str, Any]:
 
 async def run_trial(job: Job) -> Outcome:
     """Whatever goes wrong is an outcome. The model is reached as this machine's settings say."""
-    outcome, meter = Outcome(Trial(status="error")), None
+    outcome = Outcome(Trial(status="error"))
+    meter = None
     try:
         settings = load_settings(Path.cwd())
         meter = None if job.model is None else Meter(connect_model(job.model, settings))
         await _run(job, settings, meter, outcome)
     except (TreadleError, OSError) as error:
-        outcome.trial.status, outcome.trial.detail = "error", describe_error(error)
+        outcome.trial.status = "error"
+        outcome.trial.detail = describe_error(error)
     if meter:
         trial = outcome.trial
-        trial.usage, trial.requests = meter.usage, meter.replies
+        trial.usage = meter.usage
+        trial.requests = meter.replies
         trial.peak_context = meter.peak_context
     return outcome
 
@@ -93,7 +96,9 @@ def connect_model(name: str, settings: Settings) -> Provider:
 
 
 async def _run(job: Job, settings: Settings, meter: Meter | None, outcome: Outcome) -> None:
-    task, check, stopped = job.task, job.task.check, ""
+    task = job.task
+    check = job.task.check
+    stopped = ""
     async with take_slot() as slot:
         environment = await furnish(slot, job.hidden, settings)
         base = await repository.create(task, slot.project, environment)
@@ -108,7 +113,8 @@ async def _run(job: Job, settings: Settings, meter: Meter | None, outcome: Outco
         grade = wire.Grade(base, check.command if check else None, check.timeout if check else 0)
         graded = await run_child(grade, slot, environment, None)
     assert isinstance(graded, wire.Graded)
-    outcome.patch, outcome.check_output = graded.patch, graded.output
+    outcome.patch = graded.patch
+    outcome.check_output = graded.output
     fault = _check_fault(check, graded) if check else _patch_fault(graded)
     outcome.trial.status = "failed" if fault else "passed" if check else "unchecked"
     outcome.trial.detail = "; ".join(filter(None, [fault, stopped])) if fault else ""
@@ -117,8 +123,11 @@ async def _run(job: Job, settings: Settings, meter: Meter | None, outcome: Outco
 def _note_work(worked: wire.Worked, meter: Meter, outcome: Outcome) -> str:
     """Why the agent stopped early, if it did. Raises if the model never had a fair try."""
     trial = outcome.trial
-    outcome.transcript, outcome.warnings = worked.transcript, worked.warnings
-    trial.cause, trial.seconds, trial.compactions = worked.cause, worked.seconds, worked.compactions
+    outcome.transcript = worked.transcript
+    outcome.warnings = worked.warnings
+    trial.cause = worked.cause
+    trial.seconds = worked.seconds
+    trial.compactions = worked.compactions
     if worked.reason == "error" and worked.cause != "overflow":
         raise TreadleError(worked.error)
     if worked.cause == "time" and (meter.retrying or not meter.replies):

@@ -74,7 +74,8 @@ class SqlStore(Store):
 
     async def release(self, lease: Lease) -> None:
         def work(execute: Execute) -> None:
-            mine, key = "run_id = ? AND token = ?", (lease.run_id, lease.token)
+            mine = "run_id = ? AND token = ?"
+            key = (lease.run_id, lease.token)
             execute(f"DELETE FROM treadle_runs WHERE {mine} AND head IS NULL", key)
             execute(f"UPDATE treadle_runs SET token = NULL, expires = 0 WHERE {mine}", key)
 

@@ -34,7 +34,9 @@ from treadle.runner.run import require_price
 from treadle.signals import on_stop_signals
 from treadle.tools import Limits
 
-ROUNDS, SECONDS, JOBS_ON_WORKERS = 50, 900, 32
+ROUNDS = 50
+SECONDS = 900
+JOBS_ON_WORKERS = 32
 _UP_TO_1000 = click.IntRange(1, 1000)
 _PATH = click.Path(path_type=Path)
 
@@ -94,7 +96,8 @@ def bench(
 
 
 def _source(flags: dict[str, Any]) -> Source:
-    instances, repos = flags["swe_bench"], flags["repos"] or swe.GITHUB
+    instances = flags["swe_bench"]
+    repos = flags["repos"] or swe.GITHUB
     if instances and (flags["tasks"] or flags["verify"]):
         raise click.UsageError("--swe-bench goes with neither --tasks nor --verify.")
     if flags["repos"] and not instances:
@@ -222,7 +225,9 @@ async def _on_workers(plan: Plan, where: dict[str, Any]) -> AsyncIterator[runner
 
 
 def _report(results: Results, output: str | None, flags: str) -> None:
-    folder, plan, trials = results.folder, results.plan, results.trials
+    folder = results.folder
+    plan = results.plan
+    trials = results.trials
     save_json(folder / "results.json", as_document(plan, trials))
     save(folder / "report.html", page(plan, trials).encode())
     lines = [f"Report: {folder / 'report.html'}", f"Transcripts and patches: {folder / 'trials'}"]

@@ -24,7 +24,8 @@ from treadle.session import Transcript, to_markdown
 @click.option("--export", metavar="ID", help="Print a session as Markdown.")
 def sessions(words: tuple[str, ...], limit: int, output: str | None, export: str | None) -> None:
     """List this project's sessions, latest first: all, or those that hold all the WORDS."""
-    root, query = project_root(Path.cwd().resolve()), " ".join(words).strip()
+    root = project_root(Path.cwd().resolve())
+    query = " ".join(words).strip()
     if export is not None:
         if query or output or not export.strip():
             raise click.UsageError("--export takes a session's id, and no words or --output.")

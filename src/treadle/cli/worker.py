@@ -85,7 +85,8 @@ async def _require_sandbox() -> None:
 
 def _stop_on_signals(stop: Callable[[], None]) -> None:
     """A second signal does not wait."""
-    loop, numbers = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
+    loop = asyncio.get_running_loop()
+    numbers = (signal.SIGINT, signal.SIGTERM)
 
     def on_signal() -> None:
         stop()
@@ -103,7 +104,8 @@ class _Lines(logging.Formatter):
 
 
 def _log() -> logging.Logger:
-    log, handler = logging.getLogger("treadle.durable"), logging.StreamHandler()
+    log = logging.getLogger("treadle.durable")
+    handler = logging.StreamHandler()
     handler.setFormatter(_Lines())
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -99,10 +99,12 @@ def _read_fields(block: str) -> dict[str, str]:
     for line in block.split("\n"):
         entry = re.match(r"""(\s*)["']?([A-Za-z][\w-]*)["']?\s*:(?!//)(.*)""", line)
         if entry and margin in (None, entry[1]):
-            margin, name = entry[1], entry[2].lower().replace("_", "-")
+            margin = entry[1]
+            name = entry[2].lower().replace("_", "-")
             # An unindented line of prose can look like a key: the first of a name stands.
             if name not in fields:
-                key, fields[name] = name, entry[3]
+                key = name
+                fields[name] = entry[3]
                 continue
         if key is not None and not line.startswith("#"):
             fields[key] += f"\n{line}"

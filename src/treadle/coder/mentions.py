@@ -53,7 +53,8 @@ def find_mentions(text: str, workspace: Workspace) -> list[Mention]:
 
 async def attach_mentions(text: str, session: CodingSession) -> Attachments:
     """One that cannot be read, or may not be, is left out and named in `problems`."""
-    mentions, result = find_mentions(text, session.workspace), Attachments()
+    mentions = find_mentions(text, session.workspace)
+    result = Attachments()
     for mention in mentions[:MAX_MENTIONS]:
         try:
             result.blocks += await _blocks(mention, session)

@@ -44,7 +44,8 @@ class SessionModels:
             models=settings.models,
         )
         self._main = models.get() if isinstance(model, str) else model
-        self._models, self._spec = models, spec
+        self._models = models
+        self._spec = spec
 
     @property
     def name(self) -> str | None:

@@ -103,7 +103,8 @@ class CodingSession:
             self._held_notices.append(Notice(text, "warning"))
 
     def take_notices(self) -> list[Notice]:
-        notices, self._held_notices = self._held_notices, []
+        notices = self._held_notices
+        self._held_notices = []
         return notices
 
     def wake(self) -> None:
@@ -172,7 +173,8 @@ class CodingSession:
         self.require_idle()
         self.conversation = conversation = self.conversation.copy()
         conversation.new_context([])
-        conversation.state, conversation.notes = {}, []
+        conversation.state = {}
+        conversation.notes = []
         for callback in self.parts.on_clear:
             await callback()
         await self.save()
@@ -262,11 +264,14 @@ class CodingSession:
                 self.publish(notice)
             result = await proceed(turn)
         except Exception as error:
-            result.reason, result.cause = "error", cause_of(error)
-            result.error, result.exception = describe_error(error), error
+            result.reason = "error"
+            result.cause = cause_of(error)
+            result.error = describe_error(error)
+            result.exception = error
         finally:
             result.conversation = self.conversation
-            result.usage, result.rounds = turn.budget.usage, turn.budget.rounds
+            result.usage = turn.budget.usage
+            result.rounds = turn.budget.rounds
             self.turn = None
             self._idle.set()
             self.publish(Done.of(result))

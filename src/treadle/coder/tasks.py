@@ -64,7 +64,8 @@ class Tasks:
         finished = [other for other in self if other.state != "running"]
         for old in finished[:-MAX_FINISHED]:
             del self._tasks[old.id], self._owners[old.id]
-        self._tasks[task.id], self._owners[task.id] = task, _lineage.get()
+        self._tasks[task.id] = task
+        self._owners[task.id] = _lineage.get()
 
     def __iter__(self) -> Iterator[Task]:
         return iter(list(self._tasks.values()))

@@ -21,7 +21,8 @@ LAST_EXCHANGE_SHARE = 0.5
 
 _OPENING = "The earlier conversation was compacted to save room."
 _WORDS = " The user's own messages in it follow, oldest first"
-_BEGIN, _END = "<summary>\n", "\n</summary>"
+_BEGIN = "<summary>\n"
+_END = "\n</summary>"
 
 
 def keep_from(messages: Sequence[Message], tokens: int) -> int:
@@ -54,7 +55,8 @@ def cut(
 ) -> Compaction:
     """A new history. With no `summary`, a list of the last steps stands in for one."""
     start = keep_from(messages, room.keep)
-    older, recent = messages[:start], messages[start:]
+    older = messages[:start]
+    recent = messages[start:]
     size = summary_tokens(room)
     summary = clip_tokens(summary, size) if summary else _outline(older, size)
     blocks: list[Block] = [
@@ -98,10 +100,13 @@ def _share(texts: list[str], tokens: int) -> list[str]:
     """
     sizes = [estimate_tokens(text) for text in texts]
     least = [min(size, SHORTEST_WORDS) + FRAME_TOKENS for size in sizes]
-    excess, resume = sum(least) - tokens, 1
+    excess = sum(least) - tokens
+    resume = 1
     while excess > 0 and resume < len(texts):
-        excess, resume = excess - least[resume], resume + 1
-    texts, sizes = texts[:1] + texts[resume:], sizes[:1] + sizes[resume:]
+        excess = excess - least[resume]
+        resume = resume + 1
+    texts = texts[:1] + texts[resume:]
+    sizes = sizes[:1] + sizes[resume:]
     left = tokens - FRAME_TOKENS * len(texts)
     for done, size in enumerate(sorted(sizes)):
         if size > (each := left // (len(sizes) - done)):
@@ -119,7 +124,8 @@ def _outline(older: Sequence[Message], tokens: int) -> str:
     lines = [clip_tokens(text, tokens * 2 // 3) for text in earlier]
     which = "Later" if earlier else "Earlier"
     lines.append(f"{which} steps were dropped without a summary. The last of them:")
-    left, steps = tokens - estimate_tokens("\n".join(lines)), []
+    left = tokens - estimate_tokens("\n".join(lines))
+    steps = []
     for step in reversed([step for message in older for step in _steps(message)]):
         left -= estimate_tokens(step) + 1
         if left < 0:

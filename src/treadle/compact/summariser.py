@@ -44,7 +44,8 @@ class Summariser:
 
     async def write(self) -> str:
         """Raises `ProviderError` or `NoSummaryError`."""
-        room, size = self._room, summary_tokens(self._room)
+        room = self._room
+        size = summary_tokens(self._room)
         if self._model is not self._ctx.provider:
             return await self._in_chunks(await window_of(self._model), size)
         needed = room.fixed + room.history + estimate_tokens(self._task(size)) + size // 2
@@ -73,7 +74,8 @@ class Summariser:
         """Each request has the summary so far, and the next stretch of the record."""
         chunk = max(window // 2, SMALLEST_CHUNK)
         rest = _record(self._ctx.conversation.messages, 2 * chunk)
-        summary, chunks_left = "", MAX_CHUNKS
+        summary = ""
+        chunks_left = MAX_CHUNKS
         while rest:
             if chunks_left > 1 and estimate_tokens(rest) > chunk:
                 todo = clip_tokens(rest, chunk * chunks_left)
@@ -83,7 +85,8 @@ class Summariser:
             size = min(size, chunk // 3)
             try:
                 summary = await self._extend(clip_tokens(summary, size), todo[:length], size)
-                rest, chunks_left = todo[length:], chunks_left - 1
+                rest = todo[length:]
+                chunks_left = chunks_left - 1
             except ProviderError as error:
                 chunk = estimate_tokens(todo[:length]) // 2
                 if error.kind != "overflow" or chunk < SMALLEST_CHUNK:

@@ -102,7 +102,8 @@ class Executive(Summary):
 
 
 def _tally(room: Room, ctx: RunContext) -> str:
-    messages, state = ctx.conversation.messages, ctx.state(TALLIES)
+    messages = ctx.conversation.messages
+    state = ctx.state(TALLIES)
     calls = [c for message in messages[: keep_from(messages, room.keep)] for c in message.calls]
     named = [path for call in calls if isinstance(path := call.input.get("path"), str)]
     latest_first = dict.fromkeys(path[:300] for path in [*named[::-1], *state.get("paths", [])])

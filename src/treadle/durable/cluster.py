@@ -31,7 +31,8 @@ DEFAULT_QUEUE = "treadle"
 FAILOVER_SECONDS = 30.0
 POLL_SECONDS = 0.2
 #: How often `watch` asks Temporal about the jobs that have not ended, and about how many.
-AUDIT_SECONDS, AUDIT_JOBS = 3.0, 25
+AUDIT_SECONDS = 3.0
+AUDIT_JOBS = 25
 _LOST = "its worker has another store: give workers and clients the same one"
 
 
@@ -39,7 +40,9 @@ class Cluster:
     """A Temporal server and a store. `queue` names the workers that its jobs go to."""
 
     def __init__(self, client: Client, store: Store, queue: str = DEFAULT_QUEUE) -> None:
-        self.client, self.store, self.queue = client, store, queue
+        self.client = client
+        self.store = store
+        self.queue = queue
         self._owns_store = False
 
     @classmethod

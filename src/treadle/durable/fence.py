@@ -28,7 +28,8 @@ class Fence(Store):
     def __init__(self, store: Store, job: Lease) -> None:
         self.fault: CheckpointError | None = None
         self.latest: Checkpoint | None = None  #: of the job's own run
-        self._store, self._job = store, job
+        self._store = store
+        self._job = job
 
     def close(self) -> None:
         self.fault = self.fault or LeaseLostError("the job has left this worker")

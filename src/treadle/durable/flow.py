@@ -15,7 +15,8 @@ WORKFLOW = "treadle.job.v1"
 ACTIVITY = "treadle.work.v1"
 WAKE = "wake"
 #: What the activity returns.
-PAUSED, ENDED = "paused", "ended"
+PAUSED = "paused"
+ENDED = "ended"
 #: Without end, since a store may be down for long. Workers give up on a job that keeps losing them.
 _RETRIES = RetryPolicy(backoff_coefficient=1.5, maximum_interval=timedelta(seconds=15))
 

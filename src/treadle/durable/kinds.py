@@ -66,7 +66,8 @@ async def _run_function(function: Function, job_id: str, input: Any, store: Stor
 async def _run_agent(
     runner: Runner, given: Registered, job_id: str, input: Any, store: Store
 ) -> Outcome:
-    durable, stored = Checkpointed(runner, store), await stored_run(store, job_id)
+    durable = Checkpointed(runner, store)
+    stored = await stored_run(store, job_id)
     if stored is None:
         prompt = input if isinstance(input, str) else to_json(input).decode()
         result = await durable.run(prompt, run_id=job_id, output=given.output, deps=given.deps)

@@ -40,7 +40,9 @@ async def work_on(job_id: str, store: Store, kinds: Mapping[str, Kind], worker: 
 class _Shift:
     def __init__(self, store: Store, lease: Lease, job: Job, input: Any) -> None:
         self.job = job
-        self._store, self._lease, self._input = store, lease, input
+        self._store = store
+        self._lease = lease
+        self._input = input
         self._fence = Fence(store, lease)
 
     async def run(self, kinds: Mapping[str, Kind], worker: str) -> None:

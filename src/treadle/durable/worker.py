@@ -46,7 +46,9 @@ class Worker:
         if slots < 1:
             raise ConfigError(f"a worker needs at least 1 slot, not {slots}")
         self.name = cluster.client.identity
-        self._cluster, self._slots, self._unsandboxed = cluster, slots, unsandboxed
+        self._cluster = cluster
+        self._slots = slots
+        self._unsandboxed = unsandboxed
         self._scratch = Path(scratch or data_dir() / "scratch").expanduser().resolve()
         self._stopping = asyncio.Event()
         self._kinds: dict[str, Kind] = {

@@ -46,7 +46,10 @@ class ProtectTests(Guardrail):
         is_test: Callable[[PurePath], bool] = is_test_file,
         locate: Locate = _from_cwd,
     ) -> None:
-        self._strict, self._tools, self._is_test, self._locate = strict, tools, is_test, locate
+        self._strict = strict
+        self._tools = tools
+        self._is_test = is_test
+        self._locate = locate
 
     async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
         path = call.input.get("path")
@@ -82,7 +85,8 @@ class OverwriteWarning(Guardrail):
     """Says so when a write leaves under half of a file's lines, or seems cut off at a quote."""
 
     def __init__(self, *, tool: str = "write", locate: Locate = _from_cwd) -> None:
-        self._tool, self._locate = tool, locate
+        self._tool = tool
+        self._locate = locate
 
     async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
         path = call.input.get("path")
@@ -95,7 +99,8 @@ class OverwriteWarning(Guardrail):
         if "lines_before" not in ctx.scratch or output.is_error or not isinstance(content, str):
             return None
         advice = []
-        before, now = ctx.scratch["lines_before"], _count_lines(content.encode(errors="replace"))
+        before = ctx.scratch["lines_before"]
+        now = _count_lines(content.encode(errors="replace"))
         if before >= MIN_LINES and now * 2 < before:
             news = f"{call.input['path']} had {before} lines and now has {now}"
             await ctx.emit(Notice(f"Most of a file was overwritten: {news}.", "warning"))

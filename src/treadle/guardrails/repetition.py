@@ -39,7 +39,9 @@ class Repetition(Guardrail):
     ) -> None:
         if advise_at < 2 or (stop_at is not None and stop_at <= advise_at):
             raise ConfigError("advise_at must be at least 2, and stop_at above it")
-        self._advise_at, self._stop_at, self._exempt = advise_at, stop_at, exempt
+        self._advise_at = advise_at
+        self._stop_at = stop_at
+        self._exempt = exempt
 
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
         state = run_state(ctx, "repetition")
@@ -71,7 +73,8 @@ class Repetition(Guardrail):
     refused = after
 
     def _count(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> int:
-        state, conversation = run_state(ctx, "repetition"), ctx.conversation
+        state = run_state(ctx, "repetition")
+        conversation = ctx.conversation
         seen: dict[str, int] = state.setdefault("seen", {})
         key = _fingerprint(call, output)
         # Twins in one reply count once: the model has not yet seen the first one's result.

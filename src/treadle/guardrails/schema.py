@@ -66,7 +66,8 @@ def faults(value: Any, schema: Any, where: str = "") -> Iterator[str]:
         yield f"`{where}` must be one of {', '.join(map(repr, choices[:20]))}"
     elif isinstance(value, dict):
         prefix = f"{where}." if where else ""
-        required, known = _required(schema), schema.get("properties") or {}
+        required = _required(schema)
+        known = schema.get("properties") or {}
         yield from (f"`{prefix}{key}` is missing" for key in required if key not in value)
         for key, item in value.items():
             if item is not None or key in required:  # null often stands for "not given"

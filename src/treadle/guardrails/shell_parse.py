@@ -91,7 +91,10 @@ class _Reader:
     """Reads one piece of source into a script. Nested source gets a reader of its own."""
 
     def __init__(self, source: bytes, script: Script, place: _Place, deadline: float) -> None:
-        self._source, self._script, self._place, self._deadline = source, script, place, deadline
+        self._source = source
+        self._script = script
+        self._place = place
+        self._deadline = deadline
 
         def piece(offset: int, _: object) -> bytes:
             return source[offset : offset + 4096] if time.thread_time() < deadline else b""
@@ -157,7 +160,9 @@ class _Reader:
     def _sequence(self, node: Node, extras: _Extras | None) -> None:
         """tree-sitter gives the whole of `a && b > f` a redirection that belongs to `b`."""
         self._check_gaps(node)
-        parts, outer, first = node.named_children, self._place, len(self._script.commands)
+        parts = node.named_children
+        outer = self._place
+        first = len(self._script.commands)
         for part in parts:
             self._statement(part, extras if part == parts[-1] else None)
             if node.type == "pipeline":
@@ -165,7 +170,8 @@ class _Reader:
         self._place = outer
 
     def _other(self, node: Node) -> None:
-        kind, text = node.type, self._text(node)
+        kind = node.type
+        text = self._text(node)
         if kind == "comment":
             before = self._source[: node.start_byte].replace(b"\\\n", b"")
             self._require(before[-1:] in b" \t\n;&|(" and not before.endswith((b"\\ ", b"\\\t")))
@@ -202,7 +208,8 @@ class _Reader:
 
     def _redirected(self, node: Node, outer: _Extras) -> None:
         self._check_gaps(node)
-        extras, body = _Extras(), node.child_by_field_name("body")
+        extras = _Extras()
+        body = node.child_by_field_name("body")
         for child in node.named_children:
             if child != body:
                 with self._carefully():
@@ -223,7 +230,9 @@ class _Reader:
 
     def _simple(self, node: Node, extras: _Extras) -> None:
         words: list[Word] = []
-        assignments, own, start = [], _Extras(), node.start_byte
+        assignments = []
+        own = _Extras()
+        start = node.start_byte
         for child in node.children:
             assigns = node.type == "command" and child.type == "variable_assignment"
             if assigns or child.type in _REDIRECTS:
@@ -234,7 +243,8 @@ class _Reader:
                     assignments.append(self._assignment(child))
                 else:
                     self._redirect(child, own)
-                    words, own.words = words + own.words, []
+                    words = words + own.words
+                    own.words = []
         if node.type == "declaration_command" and b"=(" in self._text(node):  # an array
             words = [Word(self._text(node.children[0]).decode()), Word("...", literal=False)]
             self._lexer.scan(start, node.end_byte)
@@ -297,8 +307,10 @@ class _Reader:
         )
         self._require(opening and (opening[1] or b" " not in opening[0]))
         assert opening
-        delimiter, expands = opening[2] or opening[0][1:], opening[1] == b""
-        source, closing = self._source, parts["heredoc_end"]
+        delimiter = opening[2] or opening[0][1:]
+        expands = opening[1] == b""
+        source = self._source
+        closing = parts["heredoc_end"]
         start = source.find(b"\n", parts["heredoc_body"].prev_sibling.end_byte) + 1  # type: ignore[union-attr]
         # Bash ends the document at the first line that is the delimiter. So must tree-sitter.
         text = source[start : closing.end_byte]
@@ -316,7 +328,8 @@ class _Reader:
     # Commands
 
     def _add(self, command: Command, stdin: Word | None = None) -> None:
-        commands, place = self._script.commands, self._place
+        commands = self._script.commands
+        place = self._place
         if len(commands) >= MAX_COMMANDS or len(place.via) > MAX_WRAPPERS:
             raise _TooComplexError
         index = len(commands)

@@ -59,7 +59,8 @@ def _harm_in(line: str) -> str | None:
 
 
 def _harm_of(command: Command, folder: str) -> str | None:
-    program, arguments = command.program, command.argv[1:]
+    program = command.program
+    arguments = command.argv[1:]
     if arguments in (["--help"], ["--version"]):
         return None
     if program in _POWER or (program == "systemctl" and set(arguments) & set(_POWER)):

@@ -40,7 +40,8 @@ class Lexer:
         """The words of a stretch that holds nothing else, and does not stop inside one."""
         if not _WORD_END.match(self._source, end):
             raise MisreadError
-        words, position = [], start
+        words = []
+        position = start
         while position < end:
             if self._source.startswith((b" ", b"\t"), position):
                 position += 1
@@ -67,14 +68,18 @@ class Lexer:
 
     def _word(self, position: int, end: int) -> tuple[Word, int]:
         source = self._source
-        text, bare, literal = bytearray(), bytearray(), True  # `bare` is what no quoting covers
+        text = bytearray()
+        bare = bytearray()
+        literal = True  # `bare` is what no quoting covers
         while position < end and source[position] not in b" \t":
             start = position
             if found := _ORDINARY.match(source, position, end):
-                piece, position = found[0], found.end()
+                piece = found[0]
+                position = found.end()
                 bare += piece
             elif source.startswith(b"\\", position):
-                piece, position = source[start + 1 : start + 2], start + 2
+                piece = source[start + 1 : start + 2]
+                position = start + 2
                 piece = b"" if piece == b"\n" else piece or b"\\"
             elif source.startswith(b"'", position):
                 if not (position := source.find(b"'", start + 1, end) + 1):
@@ -84,7 +89,8 @@ class Lexer:
                 piece, fixed, position = self._quoted(source.index(b'"', start) + 1, end)
                 literal &= fixed
             elif found := _ANSI_C.match(source, position, end):
-                decoded, position = _unescape(found[1]), found.end()
+                decoded = _unescape(found[1])
+                position = found.end()
                 piece = found[0] if decoded is None else decoded
                 literal &= decoded is not None
             else:
@@ -106,15 +112,19 @@ class Lexer:
         return self._expansion(start, end)
 
     def _quoted(self, position: int, end: int) -> tuple[bytes, bool, int]:
-        source, text, literal = self._source, bytearray(), True
+        source = self._source
+        text = bytearray()
+        literal = True
         while position < end:
             start = position
             if found := _ORDINARY_IN_QUOTES.match(source, position, end):
-                piece, position = found[0], found.end()
+                piece = found[0]
+                position = found.end()
             elif source.startswith(b'"', position):
                 return bytes(text), literal, position + 1
             elif source.startswith(b"\\", position):
-                piece, position = source[start : start + 2], start + 2
+                piece = source[start : start + 2]
+                position = start + 2
                 if piece[1:] in b'$`"\\\n':
                     piece = piece[1:].strip(b"\n")
             else:

@@ -132,7 +132,8 @@ def _prefix(name: str, arguments: tuple[Word, ...]) -> Unwrapped:
 def _read_options(spec: _Options, arguments: Sequence[Word]) -> tuple[dict[str, str], int]:
     """The leading options with their values, and how many words they take up."""
     given: dict[str, str] = {}
-    valued, index = spec.valued.split(), 0
+    valued = spec.valued.split()
+    index = 0
     while index < len(arguments) and (text := arguments[index].text).startswith("-"):
         index += 1
         if text == "--":
@@ -142,7 +143,8 @@ def _read_options(spec: _Options, arguments: Sequence[Word]) -> tuple[dict[str, 
         option, _, value = text.partition("=")
         if not text.startswith("--") and text != "-":
             for position, letter in enumerate(text[1:], 2):
-                option, value = f"-{letter}", text[position:]
+                option = f"-{letter}"
+                value = text[position:]
                 given[option] = ""
                 if option in valued:
                     break
@@ -154,7 +156,9 @@ def _read_options(spec: _Options, arguments: Sequence[Word]) -> tuple[dict[str, 
 
 
 def _shell(name: str, arguments: tuple[Word, ...]) -> Unwrapped:
-    letters, index, plain = "", 0, name in ("sh", "bash", "dash")
+    letters = ""
+    index = 0
+    plain = name in ("sh", "bash", "dash")
     while index < len(arguments) and (text := arguments[index].text).startswith(("-", "+")):
         plain = plain and arguments[index].literal
         index += 1
@@ -197,7 +201,8 @@ def _find(arguments: tuple[Word, ...]) -> Unwrapped:
 def _runner(verb: str, arguments: tuple[Word, ...]) -> Unwrapped:
     if verb and (not arguments or arguments[0].text != verb):
         return Unwrapped()
-    rest, argvs = arguments[bool(verb) :], []
+    rest = arguments[bool(verb) :]
+    argvs = []
     for index, word in enumerate(rest[:16]):
         if not word.text.startswith("-"):
             before = rest[index - 1].text if index else "--"

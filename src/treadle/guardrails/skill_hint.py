@@ -30,7 +30,8 @@ class SkillHint(Guardrail):
         *,
         tool: str = "skill",
     ) -> None:
-        self._skills, self._tool = skills, tool
+        self._skills = skills
+        self._tool = tool
 
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
         if call.name == self._tool:

@@ -16,5 +16,6 @@ def run_state(ctx: RunContext, section: str) -> Json:
 def first_time(ctx: RunContext, what: str) -> bool:
     """True once in a run for each `what`."""
     said = run_state(ctx, "said")
-    first, said[what] = what not in said, True
+    first = what not in said
+    said[what] = True
     return first

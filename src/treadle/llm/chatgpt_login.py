@@ -68,7 +68,8 @@ async def login(
 
     blank = _client(config or ProviderConfig())
     _refuse_newer_file()
-    verifier, callback = token_urlsafe(48), _Callback(token_urlsafe(24))
+    verifier = token_urlsafe(48)
+    callback = _Callback(token_urlsafe(24))
     try:
         server = await asyncio.start_server(callback.serve, "127.0.0.1", port)
     except OSError as error:

@@ -47,7 +47,9 @@ class Conversation(Struct, kw_only=True):
             c.id: self.progress[c.id] for c in self.open_calls if c.id in self.progress
         }
         self.context += 1
-        self.system, self.tools, self.context_tokens = None, [], 0
+        self.system = None
+        self.tools = []
+        self.context_tokens = 0
 
     def copy(self) -> Self:
         return msgspec.structs.replace(

@@ -29,7 +29,8 @@ async def pull(
     if endpoint.type != "ollama":
         raise ConfigError(f"only Ollama's models can be pulled, and {model} is not one")
     adapter = adapter_for(endpoint)
-    url, headers = endpoint.url("/api/pull"), await adapter.headers()
+    url = endpoint.url("/api/pull")
+    headers = await adapter.headers()
     layers: dict[str, tuple[int, int]] = {}
     status = ""
     async with aclosing(adapter.client.lines(url, headers, {"model": endpoint.model})) as lines:

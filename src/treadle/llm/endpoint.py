@@ -145,9 +145,11 @@ def _preset(
 
 
 def _base_url(name: str, config: ProviderConfig, preset: Preset | None, wire: WireType) -> str:
-    url, source = (config.base_url or "").strip(), f"the base_url of {name}"
+    url = (config.base_url or "").strip()
+    source = f"the base_url of {name}"
     if preset and not url:
-        url, source = variable(preset.url_variable) or preset.base_url, str(preset.url_variable)
+        url = variable(preset.url_variable) or preset.base_url
+        source = str(preset.url_variable)
     try:
         if "://" not in url and (wire == "ollama" or (preset and preset.local)):
             url = _with_defaults(url, (preset or PRESETS["ollama"]).base_url)
@@ -177,7 +179,8 @@ def _with_defaults(address: str, default: str) -> str:
 def _key(
     name: str, config: ProviderConfig, preset: Preset | None, given: str | None, *, required: bool
 ) -> tuple[str | None, str | None]:
-    key, source = (given or config.api_key or "").strip() or None, None
+    key = (given or config.api_key or "").strip() or None
+    source = None
     if key is None:
         usual = preset.key_variables if preset else ()
         names = (config.api_key_env,) if config.api_key_env else usual

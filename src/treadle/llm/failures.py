@@ -99,9 +99,11 @@ def failed_midway(endpoint: Endpoint, error: Any) -> ServerError:
 
 def unreachable(endpoint: Endpoint, cause: str) -> ServerError:
     if "certificate" in cause.lower():
-        advice, retries = "to trust a private authority, set SSL_CERT_FILE", 0
+        advice = "to trust a private authority, set SSL_CERT_FILE"
+        retries = 0
     elif endpoint.hosted:
-        advice, retries = "check the network and HTTPS_PROXY", 2
+        advice = "check the network and HTTPS_PROXY"
+        retries = 2
     else:
         advice = _START_SERVER.get(endpoint.type, "check that it is running, and its address")
         retries = 1
@@ -120,7 +122,8 @@ def _classify(
     kind = _kind(endpoint, status, raw, wait)
     # A model may be called `vision` or `thinking`, which says nothing about the failure.
     said = re.sub(rf"(?<!\w){re.escape(endpoint.model.lower())}(?!\w)", "model", words.lower())
-    name, words = endpoint.name, _tidy(endpoint, words)
+    name = endpoint.name
+    words = _tidy(endpoint, words)
     detail = words if midway else f"HTTP {status}: {words}".removesuffix(": ")
     match kind:
         case "auth":

@@ -62,7 +62,8 @@ def adapt(messages: Sequence[Message], span: range, rules: Rules, taken: set[str
     for index in span:
         message = messages[index]
         if message.role == "assistant":
-            replied, own = True, message.origin == rules.origin
+            replied = True
+            own = message.origin == rules.origin
             # Thinking has to open a turn, so it cannot be merged in behind other words.
             may_think = not exchange.reply or isinstance(exchange.reply[0], Thinking | Opaque)
             replayed = own and index >= rules.thinking_from

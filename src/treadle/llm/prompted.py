@@ -95,7 +95,9 @@ class _Screen:
                 event = TextDelta(text)
             self._shown += len(event.text)
         elif isinstance(event, Notice) and event.kind == "retry":
-            self._shown, self._held, self._closed = 0, "", False
+            self._shown = 0
+            self._held = ""
+            self._closed = False
         await self._emit(event)
 
     async def finish(self, text: str) -> None:
@@ -154,7 +156,8 @@ def _unanswered(messages: Sequence[Message], index: int) -> int:
 def _block_in_words(block: Block) -> list[Block]:
     if isinstance(block, ToolUse):
         # Spaced as in the instructions, since a model copies its own earlier calls.
-        name, arguments = to_json(block.name).decode(), to_json(block.input).decode()
+        name = to_json(block.name).decode()
+        arguments = to_json(block.input).decode()
         call = f'{{"name": {name}, "arguments": {arguments}}}'
         return [Text(f"\n<tool_call>\n{call}\n</tool_call>", "model")]
     if isinstance(block, ToolResult):

@@ -69,7 +69,8 @@ def _tagged_calls(text: str, tools: Tools) -> tuple[str, list[ToolUse]]:
             start = position
     # Words on both sides make a quotation. A model that opens with a call and runs on is inventing
     # the result, as is one that writes a response, and that part is dropped.
-    said, rest = "".join(prose).rstrip(), text[start:].lstrip(" \t\r")
+    said = "".join(prose).rstrip()
+    rest = text[start:].lstrip(" \t\r")
     invented = rest.lstrip().startswith("<tool_response>") or (not said and rest.startswith("\n"))
     return (text, []) if rest.strip() and not invented else (said, calls)
 
@@ -147,7 +148,8 @@ def _xml_call(body: str, tools: Tools) -> list[ToolUse]:
     head = re.match(r"<function=([^<>\s]+)>", body)
     if head is None:
         return []
-    name, inside = head[1], body[head.end() :].strip().removesuffix("</function>").strip()
+    name = head[1]
+    inside = body[head.end() :].strip().removesuffix("</function>").strip()
     if not inside.startswith("<"):
         return [make_call(name, inside)]
     properties = tools[name].parameters.get("properties", {}) if name in tools else {}

@@ -50,7 +50,8 @@ class Connection:
         self, config: ServerConfig, process: Process | None, auth: SignIn | httpx2.Auth | None
     ) -> None:
         self.failure: ServerError | None = None
-        self._config, self._process = config, process
+        self._config = config
+        self._process = process
         self._sign_in = auth if isinstance(auth, SignIn) else None
         self._remote = Remote(config, auth.auth if isinstance(auth, SignIn) else auth)
         self._stirred = asyncio.Event()
@@ -72,9 +73,12 @@ class Connection:
         self._stirred.set()
 
     async def listing(self) -> Listing:
-        client, faults = self._client, list[str]()
+        client = self._client
+        faults = list[str]()
         offers = client.server_capabilities
-        tools, prompts, has_resources = [], [], False
+        tools = []
+        prompts = []
+        has_resources = False
         # A small server may declare nothing at all, and still have tools.
         if offers.tools is not None or (offers.prompts is None and offers.resources is None):
             tools = await self._pages(client.list_tools, "tools", faults)
@@ -112,7 +116,8 @@ class Connection:
         return await self._ask(self._client.call_tool(name, arguments, progress_callback=callback))
 
     async def resources(self, faults: list[str], pages: int = MAX_PAGES) -> list[Json]:
-        client, faults = self._client, faults if pages > 1 else []
+        client = self._client
+        faults = faults if pages > 1 else []
         found = await self._pages(client.list_resources, "resources", faults, pages)
         templates = client.list_resource_templates
         return found + await self._pages(templates, "resourceTemplates", faults, pages)

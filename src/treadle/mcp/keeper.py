@@ -33,7 +33,8 @@ class Keeper:
 
     def end_all(self) -> None:
         """Children that left the server's group come to us as their parents die."""
-        started, warned = time.monotonic(), set[int]()
+        started = time.monotonic()
+        warned = set[int]()
         while (waited := time.monotonic() - started) < 3 * TERM_SECONDS:
             alive = self.reap()
             for target in (-self._server, *_children()):

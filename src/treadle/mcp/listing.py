@@ -67,7 +67,8 @@ def make_listing(
 def mend_tool(tool: object) -> Json:
     """Only the fields that we use, each of the type that the protocol demands."""
     tool = _only(dict, tool)
-    hints, schema = _only(dict, tool.get("annotations")), _only(dict, tool.get("inputSchema"))
+    hints = _only(dict, tool.get("annotations"))
+    schema = _only(dict, tool.get("inputSchema"))
     kept = {k: v for k, v in schema.items() if k not in ("$schema", "required")}
     properties = _only(dict, schema.get("properties"))
     kept |= {"type": "object", "properties": {k: _only(dict, v) for k, v in properties.items()}}

@@ -24,7 +24,8 @@ _ISSUER = "issuer"
 class SignIn:
     def __init__(self, config: ServerConfig, tokens: TokenFile) -> None:
         self.challenge: Challenge | None = None  # the server's latest, which may ask for scopes
-        self._config, self._tokens = config.oauth, tokens
+        self._config = config.oauth
+        self._tokens = tokens
         try:
             app = OAuthApp(
                 "Treadle",
@@ -64,7 +65,8 @@ class SignIn:
         return self._config.issuer or await self._tokens.get(_ISSUER)
 
     async def _settings(self, context: AuthContext) -> ServerSettings:
-        config, client = self._config, None
+        config = self._config
+        client = None
         if config.client_id and (issuer := await self._issuer()):
             secret = config.client_secret or None
             client = RegisteredClient(

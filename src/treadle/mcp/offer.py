@@ -18,7 +18,8 @@ def object_of(**properties: str) -> Json:
 
 class Offer:
     def __init__(self, server: McpServer, prefix: str) -> None:
-        self.server, self.prefix = server, prefix
+        self.server = server
+        self.prefix = prefix
         self._listing: Listing | None = None
         self._tools: dict[str, Tool] = {}
 

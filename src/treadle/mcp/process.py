@@ -19,7 +19,9 @@ _STOP_SECONDS = 5
 class Process:
     def __init__(self, keeper: asyncio.subprocess.Process, lifeline: int) -> None:
         assert keeper.stdin and keeper.stdout and keeper.stderr
-        self._keeper, self._input, self._output = keeper, keeper.stdin, keeper.stdout
+        self._keeper = keeper
+        self._input = keeper.stdin
+        self._output = keeper.stdout
         self._lifeline = open(lifeline, "wb")  # noqa: SIM115
         self._lines: deque[bytes] = deque()
         self._unfinished = bytearray()

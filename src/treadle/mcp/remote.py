@@ -26,11 +26,13 @@ def http_client(url: str, **options: Any) -> httpx2.AsyncClient:
 class Remote:
     def __init__(self, config: ServerConfig, auth: httpx2.Auth | None) -> None:
         self.status = 0  # of the latest POST; the SDK's errors do not carry it
-        self._config, self._auth = config, auth
+        self._config = config
+        self._auth = auth
 
     @asynccontextmanager
     async def transport(self, *, sse: bool) -> AsyncIterator[Any]:
-        url, limit = self._config.url, MAX_MESSAGE_BYTES
+        url = self._config.url
+        limit = MAX_MESSAGE_BYTES
         client = await in_thread(self._client)  # loading certificates is slow
         if sse:
             factory: Any = lambda **_: client  # noqa: E731

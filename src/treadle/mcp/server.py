@@ -69,7 +69,8 @@ class McpServer:
             )
             self.state = "idle" if self.config else "disabled"
         except ConfigError as error:
-            self.state, self.problem = "failed", f"is set up wrongly: {error}"
+            self.state = "failed"
+            self.problem = f"is set up wrongly: {error}"
 
     @property
     def log(self) -> str:
@@ -92,7 +93,8 @@ class McpServer:
     def start(self) -> None:
         """Begin to connect, unless it is connected or connecting."""
         if self.config and not self._closed and (self._owner is None or self._owner.done()):
-            self.started_at, self._settled = time.monotonic(), asyncio.Event()
+            self.started_at = time.monotonic()
+            self._settled = asyncio.Event()
             self._owner = asyncio.create_task(self._own(self.config))
             self._become("connecting")
 
@@ -157,7 +159,8 @@ class McpServer:
         return ToolError(f"The MCP server {self.name} {why}. Nothing was sent to it.")
 
     async def _request(self, send: Callable[["Connection"], Awaitable[T]], again: bool = True) -> T:
-        connection, subject = await self._connected(), f"The MCP server {self.name}"
+        connection = await self._connected()
+        subject = f"The MCP server {self.name}"
         assert self.config is not None
         unknown = "The outcome is unknown: check before you try again."
         try:
@@ -237,7 +240,8 @@ class McpServer:
             self._become("failed", f"was not started: {describe_error(failure)}")
 
     def _become(self, state: State, problem: str = "") -> None:
-        self.state, self.problem = state, problem
+        self.state = state
+        self.problem = problem
         if state != "connecting":
             self._settled.set()
         for watcher in list(self._watchers):

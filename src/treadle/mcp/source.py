@@ -19,7 +19,8 @@ from treadle.mcp.server import McpServer
 from treadle.runner import Inbox, PromptSource
 from treadle.tools import RunContext, Tool, ToolError, ToolSource
 
-SEARCH, CALL = "tool_search", "call_tool"
+SEARCH = "tool_search"
+CALL = "call_tool"
 MAX_LISTED_BYTES = 24_000
 CALL_WAIT = 30  # for the server of a tool that is called before it has connected
 _SECTION = "mcp"
@@ -47,7 +48,8 @@ class McpTools(ToolSource, Inbox, PromptSource):
         if len(self.servers) < len(ordered):
             raise ConfigError("two MCP servers have the same name")
         self.offers = {n: Offer(self.servers[n], p) for n, p in prefixes(self.servers).items()}
-        self._wait, self._max_listed = wait, max_listed
+        self._wait = wait
+        self._max_listed = max_listed
 
     def start(self) -> None:
         """Begin to connect. The first use does so too."""
@@ -205,7 +207,8 @@ def _proxy(name: str, description: str, schema: Json) -> Tool:
 
 
 def _unwrap(call: ToolUse) -> ToolUse:
-    name, arguments = call.input.get("name"), call.input.get("arguments")
+    name = call.input.get("name")
+    arguments = call.input.get("arguments")
     if arguments is None:  # left out, or put beside the name
         arguments = {k: v for k, v in call.input.items() if k not in ("name", "arguments")}
     elif isinstance(arguments, str):

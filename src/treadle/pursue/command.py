@@ -32,7 +32,9 @@ class CommandGoal(Goal):
         self.command = command if isinstance(command, str) else shlex.join(command)
         if not self.command.strip():
             raise ConfigError("the check's command is empty, so it could never fail")
-        self._cwd, self._env, self._timeout = cwd, env, timeout
+        self._cwd = cwd
+        self._env = env
+        self._timeout = timeout
 
     async def judge(self, result: Result[Any] | None = None) -> Judgement:
         transport, capture = await asyncio.get_running_loop().subprocess_shell(
@@ -72,7 +74,8 @@ def judge_exit(command: str, exit_code: int | None, output: str, timeout: float)
 class _Capture(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
         loop = asyncio.get_running_loop()
-        self.exited, self.drained = loop.create_future(), loop.create_future()
+        self.exited = loop.create_future()
+        self.drained = loop.create_future()
         self._output = bytearray()
 
     @property

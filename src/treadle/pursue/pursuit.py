@@ -52,7 +52,9 @@ async def pursue(
         raise ConfigError("give a prompt, or a conversation to resume")
     pursuit = _Pursuit(_as_function(agent, output, options), _as_goal(goal), watch, options)
     start = options.get("conversation")
-    blocks, conversation, reports = task, start, list[Report]()
+    blocks = task
+    conversation = start
+    reports = list[Report]()
     while True:
         report = await pursuit.attempt(len(reports) + 1, blocks, conversation)
         reports.append(report)
@@ -69,7 +71,9 @@ class _Pursuit:
     def __init__(
         self, work: AttemptFunction, goal: Goal, watch: Watch | None, options: RunOptions
     ) -> None:
-        self._work, self._goal, self._watch = work, goal, watch
+        self._work = work
+        self._goal = goal
+        self._watch = watch
         self._budget = Budget(options.get("limits") or Limits(rounds=None), options.get("budget"))
         self._cancel = options.get("cancel") or CancelHandle()
         self._armed = True  # a watcher that fired in vain must turn false before it fires again
@@ -101,7 +105,8 @@ class _Pursuit:
 
     def ending_after(self, report: Report, attempts: int) -> Ending | None:
         """None means that another attempt is due."""
-        result, judgement = report.result, report.judgement
+        result = report.result
+        judgement = report.judgement
         if isinstance(judgement, Done):
             return Ending("completed")
         if self._exception:
@@ -156,7 +161,8 @@ class _Pursuit:
                 while True:
                     await asyncio.sleep(WATCH_INTERVAL)
                     seen = await holds(watch)
-                    fires, self._armed = seen and self._armed, not seen
+                    fires = seen and self._armed
+                    self._armed = not seen
                     if fires:
                         break
         except Exception as error:

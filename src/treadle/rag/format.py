@@ -41,7 +41,8 @@ class ContextFormat(Struct, frozen=True, kw_only=True):
         parts: list[str] = []
         whole: list[Document] = []
         for document in list(documents)[: self.max_documents]:
-            opening, closing = f"\n\n<document{self._attributes(document)}>\n", "\n</document>"
+            opening = f"\n\n<document{self._attributes(document)}>\n"
+            closing = "\n</document>"
             # Text must not be able to close its own tag, or that of the note around it.
             body = re.sub(r"(?i)<(?=[\s/]*(?:document|note)\b)", "&lt;", document.text)
             room -= len(opening) + len(closing)

@@ -78,7 +78,8 @@ class Pipeline:
             waiting += len(batch[document.id])
             if waiting >= self.batch_size:
                 await self._save(batch, report, progress)
-                batch, waiting = {}, 0
+                batch = {}
+                waiting = 0
         if batch:
             await self._save(batch, report, progress)
         if prune and (gone := await self.store.ids() - seen):

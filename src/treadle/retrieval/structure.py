@@ -35,7 +35,8 @@ class MarkdownChunker(TextChunker):
         tokens = MarkdownIt("commonmark").enable("table").disable("inline").parse(source)
         lines = line_starts(text)
         headings: dict[str, str] = {}
-        cuts, after_heading = [(0, "")], False
+        cuts = [(0, "")]
+        after_heading = False
         for index, token in enumerate(tokens):
             if token.level or token.map is None:
                 continue

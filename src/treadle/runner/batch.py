@@ -96,13 +96,15 @@ async def _may_repeat(step: Step) -> bool:
 
 
 async def _carry_out(dispatcher: Dispatcher, step: Step) -> None:
-    call, progress = step.call, step.ctx.conversation.progress
+    call = step.call
+    progress = step.ctx.conversation.progress
     start = ToolStart(call.id, call.name, call.input)
     started = False
 
     async def write_ahead() -> bool:
         nonlocal started
-        progress[call.id], started = None, True
+        progress[call.id] = None
+        started = True
         await step.ctx.emit(start)
         if _called_off(step.ctx):
             step.refusal = NOT_RUN

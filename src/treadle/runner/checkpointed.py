@@ -35,7 +35,8 @@ def restore(checkpoint: Checkpoint, budget: Budget) -> Conversation:
     """The conversation that a `CheckpointSink` stored. What it had spent is put on `budget`."""
     conversation = checkpoint.state["conversation"] | {"messages": list(checkpoint.log)}
     state = msgspec.convert(checkpoint.state | {"conversation": conversation}, _State)
-    budget.usage, budget.rounds = state.usage, state.rounds
+    budget.usage = state.usage
+    budget.rounds = state.rounds
     return state.conversation
 
 
@@ -44,7 +45,10 @@ class CheckpointSink(Sink):
 
     def __init__(self, store: Store, lease: Lease, budget: Budget, kind: str = KIND) -> None:
         self.latest: Checkpoint | None = None
-        self._store, self._lease, self._budget, self._kind = store, lease, budget, kind
+        self._store = store
+        self._lease = lease
+        self._budget = budget
+        self._kind = kind
         self._stored = (-1, 0)  # a context, and how many of its messages are in the store
 
     async def emit(self, event: Event, conversation: Conversation) -> None:
@@ -54,7 +58,8 @@ class CheckpointSink(Sink):
     async def save(self, conversation: Conversation, done: Result[Any] | None = None) -> None:
         state = _State(replace(conversation, messages=[]), self._budget.usage, self._budget.rounds)
         if done:
-            state.cause, state.error = done.cause, done.error
+            state.cause = done.cause
+            state.error = done.error
         checkpoint = Checkpoint(
             run_id=self._lease.run_id,
             kind=self._kind,
@@ -66,7 +71,8 @@ class CheckpointSink(Sink):
         context, count = self._stored
         unchanged = count if context == conversation.context else 0
         await self._store.save(checkpoint, self._lease, unchanged=unchanged)
-        self.latest, self._stored = checkpoint, (conversation.context, len(checkpoint.log))
+        self.latest = checkpoint
+        self._stored = (conversation.context, len(checkpoint.log))
 
 
 class Checkpointed:
@@ -116,7 +122,10 @@ class Checkpointed:
     ) -> Result[Any]:
         sink = CheckpointSink(self.store, lease, budget)
         options["sinks"] = [sink, *options.get("sinks", ())]
-        options["budget"], options["limits"] = budget, Limits(rounds=None)
+        options["budget"] = budget
+        options["limits"] = Limits(rounds=None)
         result = await self.runner.run(prompt, output=output, **options)
-        result.usage, result.rounds, result.checkpoint = budget.usage, budget.rounds, sink.latest
+        result.usage = budget.usage
+        result.rounds = budget.rounds
+        result.checkpoint = sink.latest
         return result

@@ -44,7 +44,8 @@ class Guarded(ToolSource):
 class _GuardedTool(Tool):
     def __init__(self, tool: Tool, owner: Guarded) -> None:
         vars(self).update(vars(tool))
-        self._tool, self._owner = tool, owner
+        self._tool = tool
+        self._owner = owner
 
     def check(self, call: ToolUse) -> None:
         """Left to `run`, where the guardrails have had their chance to repair the call."""

@@ -10,7 +10,8 @@ MAX_OVERFLOWS = 3
 
 
 async def loop(run: Run) -> None:
-    ctx, conversation = run.ctx, run.conversation
+    ctx = run.ctx
+    conversation = run.conversation
     await run.check_price()
     if not run.outbox:  # no prompt: pick up where an earlier run stopped
         if conversation.open_calls:
@@ -50,7 +51,8 @@ async def _prepare(run: Run) -> None:
 
 
 async def _request(run: Run) -> Reply | None:
-    ctx, overflows = run.ctx, 0
+    ctx = run.ctx
+    overflows = 0
     while not ctx.ending:
         if spent := ctx.budget.spent():  # compaction, or a child, may have used the rest
             ctx.stop("limit", *spent)

@@ -81,7 +81,8 @@ class Run:
 
     async def perform(self, body: Callable[["Run"], Awaitable[None]]) -> Result[Any]:
         """Run `body` between `run_start` and `done`, leaving the conversation fit to go on from."""
-        ctx, cancels = self.ctx, _cancels()
+        ctx = self.ctx
+        cancels = _cancels()
         try:
             await self.emit(
                 events.RunStart(ctx.run_id, self.conversation.id, self.runner.provider.name)
@@ -127,13 +128,15 @@ class Run:
         conversation = self.conversation
         notes = [Text(f"<note>\n{note}\n</note>", "note") for note in conversation.notes]
         blocks = (*close_batch(conversation), *notes, *self.outbox)
-        conversation.notes, self.outbox = [], []
+        conversation.notes = []
+        self.outbox = []
         if blocks:
             conversation.messages.append(message := Message("user", blocks))
             await self.emit(events.UserMessage(message))
 
     async def open_context(self) -> None:
-        conversation, ctx = self.conversation, self.ctx
+        conversation = self.conversation
+        ctx = self.ctx
         if conversation.system is None:
             tools = [tool.spec for tool in await self.runner.tools.list_tools(ctx)]
             conversation.tools = tools
@@ -144,7 +147,8 @@ class Run:
             conversation.system = scrub("\n\n".join(filter(None, parts)))
 
     async def compact(self, trigger: Trigger) -> bool:
-        compactor, conversation = self.runner.compactor, self.conversation
+        compactor = self.runner.compactor
+        conversation = self.conversation
         compaction = await compactor.compact(trigger, self.ctx) if compactor else None
         if compaction is None:
             return False
@@ -156,7 +160,8 @@ class Run:
         return True
 
     async def request(self) -> Reply:
-        runner, conversation = self.runner, self.conversation
+        runner = self.runner
+        conversation = self.conversation
         request = Request(
             system=conversation.system or "",
             messages=list(conversation.messages),
@@ -216,12 +221,15 @@ class Run:
             await self.emit(events.Done.of(result := self._result()))
         except Exception as error:
             # A result that could not be stored must not pass for a good one.
-            result.reason, result.cause, result.error = "error", "sink", describe_error(error)
+            result.reason = "error"
+            result.cause = "sink"
+            result.error = describe_error(error)
         return result
 
     async def _keep_partial_reply(self) -> None:
         if (partial := "".join(self._streamed)).strip():
-            self.text, self._streamed = partial, []
+            self.text = partial
+            self._streamed = []
             self.conversation.messages.append(message := Message.assistant(partial))
             self.ctx.note("Your last reply was interrupted.")
             await self.emit(events.AssistantMessage(message))
@@ -232,7 +240,8 @@ class Run:
             await self.send_outbox()
 
     def _result(self) -> Result[Any]:
-        ending, budget = self.ctx.ending, self.ctx.budget
+        ending = self.ctx.ending
+        budget = self.ctx.budget
         assert ending is not None
         output = self.text if self._wants_text else self._output and self._output.value
         return Result(

@@ -13,7 +13,8 @@ from treadle.server.events import Gap, SessionClosed
 MAX_EVENTS = 4096
 MAX_BYTES = 16 << 20
 #: After this long without an event, only this much is kept.
-IDLE_SECONDS, IDLE_BYTES = 60.0, 512 << 10
+IDLE_SECONDS = 60.0
+IDLE_BYTES = 512 << 10
 KEEP_ALIVE_SECONDS = 15.0
 KEEP_ALIVE = b": keep-alive\n\n"
 _WRITE_BYTES = 64 << 10
@@ -55,12 +56,14 @@ class Feed:
 
     async def read(self, after: int, *, follow: bool = True) -> AsyncIterator[bytes]:
         """The stream from just after that number. Zero stands for the start of this feed."""
-        position, end = after or self._start, self.seq
+        position = after or self._start
+        end = self.seq
         while follow or position != end:
             before_oldest = self.seq - len(self._frames)
             if not before_oldest <= position <= self.seq:
                 yield self._frame(Gap(position), before_oldest)
-                position, end = before_oldest, max(end, before_oldest)
+                position = before_oldest
+                end = max(end, before_oldest)
             elif position < self.seq:
                 count, data = self._batch(position, self.seq if follow else end)
                 position += count

@@ -33,7 +33,8 @@ class Gate:
         self._allow_remote = allow_remote
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, app = Request(scope), self._app
+        request = Request(scope)
+        app = self._app
         try:
             self._check_place(request)
             if scope["path"] != OPEN_PATH:

@@ -71,11 +71,14 @@ class SessionFile(Sink):
         lines = records.encode([*opening, *changed, *self._unsaved_usage])
         self._behind = True
         self._log.append(lines)
-        self._stored, self._unsaved_usage, self._behind = stored, [], False
+        self._stored = stored
+        self._unsaved_usage = []
+        self._behind = False
         for change in changed:
             records.apply(change, stored)
             if isinstance(change, records.Entry):
-                self._next_number, self._awaiting_prompt = change.number + 1, False
+                self._next_number = change.number + 1
+                self._awaiting_prompt = False
 
     def rewind(self, number: int) -> Conversation:
         """Go back to just before the message with this number, and return that conversation."""
@@ -103,8 +106,10 @@ class SessionFile(Sink):
         from treadle.session.transcript import Transcript
 
         transcript = Transcript(self.path, data)
-        self.conversation, self._stored = transcript.conversation, transcript.conversation.copy()
-        self.usage, self.skipped = transcript.usage, transcript.skipped
+        self.conversation = transcript.conversation
+        self._stored = transcript.conversation.copy()
+        self.usage = transcript.usage
+        self.skipped = transcript.skipped
         self._next_number = transcript.entries[-1].number + 1 if transcript.entries else 1
 
 

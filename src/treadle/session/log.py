@@ -48,14 +48,16 @@ class Log:
             if self._closed:
                 raise TreadleError(f"the session file {self.path} is closed")
             descriptor = (self._file or self._create()).fileno()
-            data, written = b"\n" + lines if self._mid_line else lines, 0
+            data = b"\n" + lines if self._mid_line else lines
+            written = 0
             try:
                 while written < len(data):
                     written += os.write(descriptor, data[written:])
             except BaseException:
                 self._take_back(descriptor, written)
                 raise
-            self._mid_line, self._unsynced = False, True
+            self._mid_line = False
+            self._unsynced = True
 
     @property
     def unsynced(self) -> bool:
@@ -77,7 +79,9 @@ class Log:
                     os.close(folder)
 
     def close(self) -> None:
-        file, self._file, self._closed = self._file, None, True
+        file = self._file
+        self._file = None
+        self._closed = True
         if file and not file.closed:
             # A child that is between fork and exec shares the lock, so closing is not enough.
             with file, contextlib.suppress(OSError):

@@ -106,11 +106,13 @@ def apply(change: Change, conversation: Conversation) -> None:
         case Notes():
             conversation.notes = list(change.notes)
         case Setup():
-            conversation.system, conversation.tools = change.system, list(change.tools)
+            conversation.system = change.system
+            conversation.tools = list(change.tools)
         case Context():
             conversation.new_context([])
             conversation.id = change.id or conversation.id
-            conversation.context, conversation.messages = change.number, list(change.messages)
+            conversation.context = change.number
+            conversation.messages = list(change.messages)
 
 
 def encode(records: Iterable[Record]) -> bytes:

@@ -66,7 +66,8 @@ class Transcript:
             log.sync()
 
     def _replay(self) -> Conversation:
-        conversation, expected = Conversation(id=self.id), 1
+        conversation = Conversation(id=self.id)
+        expected = 1
         for change in self.changes:
             if isinstance(change, Entry):
                 if change.number != expected:

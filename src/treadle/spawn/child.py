@@ -78,8 +78,10 @@ class Child:
         try:
             result = await work(self)
         except Exception as error:
-            result.reason, result.cause = "error", "exception"
-            result.error, result.exception = describe_error(error), error
+            result.reason = "error"
+            result.cause = "exception"
+            result.error = describe_error(error)
+            result.exception = error
         finally:
             self.result = result
             ending = TaskDone(result.reason, result.cause, result.text, result.error, agent=self.id)
@@ -115,7 +117,8 @@ class ChildReviewer(Reviewer):
     """Asks the parent's reviewer in the child's name. A child cannot pause, so silence denies."""
 
     def __init__(self, agent: str, reviewer: Reviewer | None) -> None:
-        self._agent, self._reviewer = agent, reviewer
+        self._agent = agent
+        self._reviewer = reviewer
 
     async def review(self, request: ReviewRequest) -> Review:
         request = replace(request, agent=self._agent)
@@ -127,7 +130,8 @@ class ChildReviewer(Reviewer):
 
 class _Relay(Sink):
     def __init__(self, agent: str, emit: Emit) -> None:
-        self._agent, self._emit = agent, emit
+        self._agent = agent
+        self._emit = emit
 
     async def emit(self, event: Event, conversation: Conversation) -> None:
         if isinstance(event, Done):

@@ -24,7 +24,8 @@ class ChildInbox(Inbox):
         find: Callable[[RunContext, str], Child | None],
         waits: Callable[[RunContext], bool] = lambda ctx: True,
     ) -> None:
-        self._find, self._waits = find, waits
+        self._find = find
+        self._waits = waits
 
     def expect(self, child: Child, ctx: RunContext) -> None:
         ctx.state(OWED)[child.id] = child.description

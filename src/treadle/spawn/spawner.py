@@ -73,8 +73,10 @@ class Spawner(ToolSource, Inbox):
             raise ConfigError("a spawner needs at least one profile, each with a name of its own")
         if min(max_depth, max_running) < 1:
             raise ConfigError("max_depth and max_running must be at least 1")
-        self._max_depth, self._max_running = max_depth, max_running
-        self._guardrails, self._sinks = tuple(guardrails), tuple(sinks)
+        self._max_depth = max_depth
+        self._max_running = max_running
+        self._guardrails = tuple(guardrails)
+        self._sinks = tuple(sinks)
         self._entries: dict[str, _Entry] = {}
         self._numbers = itertools.count(1)
         self._inbox = ChildInbox(self._find)

@@ -109,7 +109,8 @@ class TelemetrySink(Sink):
         elif (request := self._find("chat", event)) is None:
             return
         elif isinstance(event, events.AssistantMessage):
-            request.answered, reason = True, "tool_call" if event.message.calls else "stop"
+            request.answered = True
+            reason = "tool_call" if event.message.calls else "stop"
             reply = [event.message]
             self._record(
                 "gen_ai.output.messages", lambda: messages_json(reply, finish_reason=reason)

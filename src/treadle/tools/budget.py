@@ -78,7 +78,8 @@ class Budget:
     def first_warning(self) -> bool:
         """True once among all the runs that share a budget, so that a person is told only once."""
         *_, widest = self._chain()
-        first, widest._warned = not widest._warned, True
+        first = not widest._warned
+        widest._warned = True
         return first
 
     def _chain(self) -> Iterator["Budget"]:

@@ -72,7 +72,9 @@ class RunContext:
 
     def for_call(self, call: ToolUse, tool: "Tool | None") -> Self:
         ctx = copy.copy(self)
-        ctx.call, ctx.tool, ctx.scratch = call, tool, {}
+        ctx.call = call
+        ctx.tool = tool
+        ctx.scratch = {}
         return ctx
 
     def state(self, section: str) -> Json:

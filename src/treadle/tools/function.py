@@ -89,15 +89,18 @@ class FunctionTool(Tool, Generic[P, R]):
 
     def _add_parameter(self, schema: Json, name: str, note: str | None) -> None:
         parameter = self._signature.parameters[name]
-        annotation, default = self._signature.hint(name), parameter.default
+        annotation = self._signature.hint(name)
+        default = parameter.default
         if RunContext in (annotation, *get_args(annotation)):
             self._context_name = name
             return
         if type(default).__name__ == "FieldInfo":  # `x: int = pydantic.Field(...)`
-            field, default = default, parameter.empty
+            field = default
+            default = parameter.empty
             annotation = Annotated[annotation, field]
             if not field.is_required():
-                default, self._field_defaults[name] = None, field
+                default = None
+                self._field_defaults[name] = field
         self._shapes[name] = shape = Shape(_without_none(annotation, default))
         entry = schema["properties"][name] = dict(shape.schema)
         if definitions := entry.pop("$defs", None):
@@ -111,7 +114,8 @@ class FunctionTool(Tool, Generic[P, R]):
 
     def _parse(self, arguments: Json) -> Json:
         """Strict about types, so that guardrails judge the very values that the function gets."""
-        values, faults = {}, []
+        values = {}
+        faults = []
         for name, value in arguments.items():
             if name not in self._shapes:
                 faults.append(f"`{name}` is not a parameter")

@@ -62,7 +62,8 @@ class Signature:
 def _enclosing_locals(function: Any) -> dict[str, Any]:
     """The names in the functions and classes around a definition, while those still run."""
     names: dict[str, Any] = {}
-    path, frame = getattr(function, "__qualname__", ""), inspect.currentframe()
+    path = getattr(function, "__qualname__", "")
+    frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         same_module = frame.f_globals.get("__name__") == function.__module__
         if same_module and path.startswith(f"{frame.f_code.co_qualname}."):

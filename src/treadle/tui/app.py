@@ -40,14 +40,16 @@ class _TypeAhead:
 
 class App:
     def __init__(self, prompt: str, until: str | None, attempts: int | None) -> None:
-        self._entries, self._check = [prompt] if prompt.strip() else [], (until, attempts)
+        self._entries = [prompt] if prompt.strip() else []
+        self._check = (until, attempts)
         self._terminal = Terminal()
         self._display = Display(self._terminal)
         self._display.base = self._ahead = _TypeAhead()
         self._resumable: str | None = None
 
     async def run(self, options: Options) -> int:
-        project, display = Project(), self._display
+        project = Project()
+        display = self._display
         with _signals(display, self._terminal), _logs_on(display):
             try:
                 self._terminal.take()
@@ -87,7 +89,8 @@ class App:
         return Project(project.cwd)
 
     async def _converse(self, project: Project, options: Options) -> None:
-        reviewer, opening = TerminalReviewer(self._display), Answer()
+        reviewer = TerminalReviewer(self._display)
+        opening = Answer()
         while True:
             async with await open_session(project, options, reviewer) as session:
                 chat = Chat(session, self._display)
@@ -105,7 +108,8 @@ class App:
 
     def _hand_over(self, chat: Chat) -> None:
         """Give a new session what waits for it: entries, the command line's check, and typing."""
-        chat.check, self._display.abort = self._check, None
+        chat.check = self._check
+        self._display.abort = None
         for text in self._entries:
             chat.submit(text)
         for key in self._ahead.keys:
@@ -114,7 +118,8 @@ class App:
     def _take_back(self, chat: Chat) -> None:
         """Keep for the next session what this one has not used."""
         self._display.base = self._ahead = _TypeAhead()
-        self._entries, self._check = chat.waiting, chat.check
+        self._entries = chat.waiting
+        self._check = chat.check
         if typed := chat.home.composer.editor.value:
             self._ahead.press(Key("paste", typed))
 
@@ -131,7 +136,8 @@ class App:
 
 @contextlib.contextmanager
 def _signals(display: Display, terminal: Terminal) -> Iterator[None]:
-    loop, main = asyncio.get_running_loop(), asyncio.current_task()
+    loop = asyncio.get_running_loop()
+    main = asyncio.current_task()
     assert main is not None
 
     def end() -> None:

@@ -48,7 +48,9 @@ class Call(Struct):
         self.output = (self.output + text)[-MAX_LIVE_CHARACTERS:]
 
     def end(self, output: str, failed: bool, details: Json) -> None:
-        self.output, self.failed, self.details = output, failed, details
+        self.output = output
+        self.failed = failed
+        self.details = details
         self.seconds = time.monotonic() - self.started
 
     @property

@@ -41,8 +41,11 @@ class Chat:
         self.home = Home(session, display, self)
         #: The check for the next turn, as `--until` and `--attempts` give it.
         self.check: tuple[str | None, int | None] = (None, None)
-        self._session, self._display, self._feed = session, display, self.home.feed
-        self._entered, self._arrived = self._feed.entered, asyncio.Event()
+        self._session = session
+        self._display = display
+        self._feed = self.home.feed
+        self._entered = self._feed.entered
+        self._arrived = asyncio.Event()
         self._ended: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._turn: asyncio.Task[None] | None = None
         self._job: asyncio.Task[Any] | None = None  # a command that Esc may stop
@@ -55,7 +58,8 @@ class Chat:
 
     async def run(self, opening: Answer) -> Answer:
         """Until the person leaves, or a command answers with another session to `reopen`."""
-        session, display = self._session, self._display
+        session = self._session
+        display = self._display
         session.subscribe(self._hear)
         display.base = self.home
         if opening.reopen:
@@ -97,7 +101,8 @@ class Chat:
         """Stop the work. What was entered and not yet sent goes back into the input box."""
         if self._job and not self._session.busy:
             self._job.cancel()
-        unread, queued = self._session.cancel(), self._feed.queued
+        unread = self._session.cancel()
+        queued = self._feed.queued
         unsent = [*(block.text for block in queued if block in unread), *self._entered]
         self._entered.clear()
         queued[:] = [block for block in queued if block not in unread]
@@ -155,7 +160,8 @@ class Chat:
 
     async def _prompt(self, text: str) -> None:
         self._session.models.get()  # with no model, fail while the text can still be put back
-        attachments, words = await attach_mentions(text, self._session), llm.Text(text)
+        attachments = await attach_mentions(text, self._session)
+        words = llm.Text(text)
         if self._in_turn:
             self._feed.queued.append(words)
             self._session.steer(words, *attachments.blocks)
@@ -168,7 +174,8 @@ class Chat:
             self._feed.notify(problem, "warning")
 
     async def _start(self, turn: Turn, text: str = "") -> None:
-        (until, attempts), self.check = self.check, (None, None)
+        (until, attempts) = self.check
+        self.check = (None, None)
         if until and not turn.until:
             turn = replace(turn, until=until, attempts=attempts)
 
@@ -193,7 +200,8 @@ class Chat:
                 break
             title, _, rest = answer.text.partition("\n")
             if len(title) + 6 > display.width or rest:
-                title, rest = f"/{name}", answer.text
+                title = f"/{name}"
+                rest = answer.text
             arguments = await display.ask(Picker(display, title, answer.choices, paragraph(rest)))
         else:
             display.print(hints("Cancelled.", width=display.width))
@@ -207,7 +215,9 @@ class Chat:
 
     async def _shell(self, command: str) -> None:
         """The person's own command: unconfined, outside any turn, and so beyond undo."""
-        session, feed, display = self._session, self._feed, self._display
+        session = self._session
+        feed = self._feed
+        display = self._display
         session.require_idle()
         display.print(messages.said(command, display.width, ("! ", "shell")))
         feed.running["!"] = call = Call("bash", {"command": command})

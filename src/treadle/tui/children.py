@@ -44,7 +44,9 @@ class Children:
             case events.ToolEnd(id=call_id) if call_id in child.open_calls:
                 child.open_calls.pop(call_id).end(event.output, event.is_error, event.details)
             case events.TaskDone():
-                child.running, child.latest, child.open_calls = False, None, {}
+                child.running = False
+                child.latest = None
+                child.open_calls = {}
         return None
 
     def returned(self, agent: str, tasks: Tasks) -> str:

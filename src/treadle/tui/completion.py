@@ -30,7 +30,9 @@ class Completion:
     def __init__(self, session: CodingSession, editor: Editor, display: Display) -> None:
         self.offers: list[Offer] = []
         self.index = 0
-        self._session, self._editor, self._display = session, editor, display
+        self._session = session
+        self._editor = editor
+        self._display = display
         self._word = ""
         self._paths: list[str] = []
         self._search: asyncio.Task[None] | None = None
@@ -60,13 +62,15 @@ class Completion:
             self._search = self._display.spawn(self._find(word[1:].removeprefix('"')))
 
     def dismiss(self) -> None:
-        self.offers, self.index = [], 0
+        self.offers = []
+        self.index = 0
         if self._search:
             self._search.cancel()
 
     def accept(self) -> bool:
         """Returns false if the word was whole already."""
-        text, cursor = self.offers[self.index].text, self._editor.cursor
+        text = self.offers[self.index].text
+        cursor = self._editor.cursor
         whole = text.rstrip() == self._word
         self._editor.replace(cursor - len(self._word), cursor, text)
         self.dismiss()

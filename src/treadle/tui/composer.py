@@ -34,7 +34,9 @@ class Composer:
         self.editor = Editor()
         self.history = History(session.project.root)
         self.completion = Completion(session, self.editor, display)
-        self._session, self._display, self._submit = session, display, submit
+        self._session = session
+        self._display = display
+        self._submit = submit
         self._back = 0  # how far into the history the text is from
         self._draft = ""
 
@@ -46,7 +48,8 @@ class Composer:
 
     def take(self) -> str:
         """Empty the box into the history."""
-        text, self._back = self.editor.value, 0
+        text = self.editor.value
+        self._back = 0
         self._show("")
         if text.strip():
             self.history.add(text)
@@ -101,8 +104,10 @@ class Composer:
         elif key.name == "tab":
             completion.accept()
         elif key.name == "enter":
-            typed, is_command = self.editor.text.strip(), completion.is_command
-            label, moved = completion.offers[completion.index].label, completion.index > 0
+            typed = self.editor.text.strip()
+            is_command = completion.is_command
+            label = completion.offers[completion.index].label
+            moved = completion.index > 0
             # A guess from scattered letters is only filled in, since it may be /undo or /clear.
             if not completion.accept() or (is_command and (moved or label.startswith(typed))):
                 self._send()

@@ -47,7 +47,9 @@ class _Panel(Dialog[T]):
 
     def __init__(self, display: Display, title: str, body: Body | None, colour: str) -> None:
         super().__init__()
-        self._display, self._title, self._colour = display, title, colour
+        self._display = display
+        self._title = title
+        self._colour = colour
         self._body = body or paragraph("")
         self._laid_out: tuple[int, Rows] = (0, [])
         self._printed = False
@@ -57,7 +59,8 @@ class _Panel(Dialog[T]):
             self._laid_out = width, self._body(width)
         waiting = f"  {self._display.waiting} more waiting" if self._display.waiting else ""
         title = row((one_line(self._title), "bold"), (waiting, "muted"))
-        head, body = rule(width, self._colour, title), self._laid_out[1]
+        head = rule(width, self._colour, title)
+        body = self._laid_out[1]
         if body and not self._printed and len(body) + len(controls.rows) + 4 > height:
             self._printed = True
             self._display.print([head, Text(), *body])
@@ -154,7 +157,8 @@ class Question(_Panel[str]):
         colour: str = "accent",
     ) -> None:
         super().__init__(display, title, body, colour)
-        self._editor, self._secret = Editor(text), secret
+        self._editor = Editor(text)
+        self._secret = secret
 
     def press(self, key: Key) -> None:
         if key.name in _BACK:
@@ -212,7 +216,8 @@ def _window(items: list[Rows], chosen: int, height: int) -> Rows:
     """As many whole items around the chosen one as fit."""
     if sum(map(len, items)) <= height:
         return [each for item in items for each in item]
-    first, last = 0, len(items)
+    first = 0
+    last = len(items)
     while last - first > 1 and sum(map(len, items[first:last])) >= height:
         first, last = (first + 1, last) if chosen - first > last - 1 - chosen else (first, last - 1)
     rows = [each for item in items[first:last] for each in item]

@@ -36,7 +36,8 @@ def diff_rows(diff: str, width: int, *, names: bool = False, limit: int | None =
     digits = len(str(max((line.number for line in lines), default=0)))
     shown = lines if limit is None or len(lines) <= limit + 3 else lines[:limit]
     rows: Rows = []
-    path, hunk = "", []
+    path = ""
+    hunk = []
     for line in [*shown, None]:
         if line and line.kind in _STYLES:
             hunk.append(line)
@@ -79,10 +80,12 @@ def _hunk_rows(hunk: list[_Line], path: str, digits: int, width: int) -> Rows:
 def _parse(diff: str) -> Iterator[_Line]:
     """Hunks are read by their counts, so a removed `-- comment` is not taken for a header."""
     old = new = old_left = new_left = 0
-    old_name, in_file = "", False
+    old_name = ""
+    in_file = False
     named = False  # by git's header, which is all that an empty or a binary file has
     for raw in diff.removesuffix("\n").split("\n"):
-        kind, text = raw[:1] or " ", visible(raw[1:].removesuffix("\r"))
+        kind = raw[:1] or " "
+        text = visible(raw[1:].removesuffix("\r"))
         if (old_left > 0 or new_left > 0) and kind in _STYLES:
             yield _Line(kind, text, old if kind == "-" else new)
             old, old_left = (old, old_left) if kind == "+" else (old + 1, old_left - 1)

@@ -53,7 +53,8 @@ class Display:
         self.base: View | None = None
         self.abort: Callable[[], object] | None = None  #: while set, this is what Ctrl+C does
         self.lent = False  #: another program has the terminal
-        self._terminal, self._screen = terminal, Screen(terminal.write)
+        self._terminal = terminal
+        self._screen = Screen(terminal.write)
         self._dialogs: list[Dialog[Any]] = []
         self._finished: Rows = []
         self._group: str | None = None
@@ -141,24 +142,28 @@ class Display:
     def paint(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer, self._painted = None, asyncio.get_running_loop().time()
+        self._timer = None
+        self._painted = asyncio.get_running_loop().time()
         if self.lent or self._closed:
             return
         size = self._terminal.size
         dialog = self._front()
         self._arm(dialog)
-        view, full_screen = dialog or self.base, bool(dialog and dialog.full_screen)
+        view = dialog or self.base
+        full_screen = bool(dialog and dialog.full_screen)
         height = size.lines if full_screen else size.lines - 1
         try:
             frame = view.render(size.columns, height) if view else Frame([])
         except Exception as error:  # the work goes on, but nothing unseen may be agreed to
             frame = Frame([Text(f"Cannot draw this: {describe_error(error)}", "bad")])
             if dialog:
-                dialog.armed, self._seen = False, (None, 0.0)
+                dialog.armed = False
+                self._seen = (None, 0.0)
         if full_screen:
             self._screen.paint_alternate(frame, size)
         else:
-            finished, self._finished = self._finished, []
+            finished = self._finished
+            self._finished = []
             self._screen.paint(finished, frame, size)
         if frame.animated or (dialog and not dialog.armed):
             self.refresh(TICK_SECONDS)
@@ -172,7 +177,8 @@ class Display:
             with self._terminal.lent():
                 yield
         finally:
-            self.lent, self._seen = False, (None, 0.0)
+            self.lent = False
+            self._seen = (None, 0.0)
             self.refresh(0)
 
     async def aclose(self) -> None:
@@ -185,7 +191,8 @@ class Display:
             self._closed = True
 
     def _erase(self) -> None:
-        finished, self._finished = self._finished, []
+        finished = self._finished
+        self._finished = []
         self._screen.paint(finished, Frame([]), self._terminal.size)
 
     def _front(self) -> Dialog[Any] | None:

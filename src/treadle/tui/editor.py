@@ -21,7 +21,8 @@ _FLAG = "[\U0001f1e6-\U0001f1ff]{2}"
 
 class Editor:
     def __init__(self, text: str = "") -> None:
-        self.text, self.cursor = text, len(text)
+        self.text = text
+        self.cursor = len(text)
         self._pastes: dict[str, str] = {}
         self._undo: list[tuple[str, int]] = []
         self._killed = ""
@@ -37,7 +38,8 @@ class Editor:
 
     def replace(self, start: int, end: int, text: str) -> None:
         self._undo = [*self._undo[-MAX_UNDO:], (self.text, self.cursor)]
-        self.text, self.cursor = self.text[:start] + text + self.text[end:], start + len(text)
+        self.text = self.text[:start] + text + self.text[end:]
+        self.cursor = start + len(text)
 
     def insert(self, text: str) -> None:
         self.replace(self.cursor, self.cursor, text)
@@ -48,7 +50,8 @@ class Editor:
         if lines > LONG_PASTE_LINES or len(text) > LONG_PASTE_CHARACTERS:
             size = f"{lines:,} lines" if lines > 1 else f"{len(text):,} characters"
             label = f"[Pasted #{len(self._pastes) + 1}, {size}]"
-            self._pastes[label], text = text, label
+            self._pastes[label] = text
+            text = label
         self.insert(text)
 
     def press(self, key: Key) -> bool:
@@ -78,7 +81,8 @@ class Editor:
     def render(self, width: int, height: int) -> Frame:
         """At most `height` rows around the cursor."""
         self._width = width
-        spans, (index, cell) = self._spans(), self._place()
+        spans = self._spans()
+        (index, cell) = self._place()
         first = max(min(index - height // 2, len(spans) - height), 0)
         rows = [Text(_shown(self.text[start:end])) for start, end in spans[first : first + height]]
         for each in rows:
@@ -86,7 +90,8 @@ class Editor:
         return Frame(rows, (index - first, cell))
 
     def _spans(self) -> list[tuple[int, int]]:
-        spans, offset = [], 0
+        spans = []
+        offset = 0
         for line in self.text.split("\n"):
             # One cell is kept for the cursor at the end of a full row.
             spans += [(offset + a, offset + b) for a, b in _break(line, max(self._width - 1, 2))]
@@ -99,7 +104,8 @@ class Editor:
         return index, cell_len(_shown(self.text[spans[index][0] : self.cursor]))
 
     def _move_rows(self, step: int) -> bool:
-        spans, (index, cell) = self._spans(), self._place()
+        spans = self._spans()
+        (index, cell) = self._place()
         if not 0 <= index + step < len(spans):
             return False
         start, end = spans[index + step]
@@ -184,8 +190,10 @@ def _break(line: str, width: int) -> list[tuple[int, int]]:
         while cells + size > width and at > start:
             end = after_space if after_space > start else at
             spans.append((start, end))
-            start, cells = end, cell_len(_shown(line[end:at]))
-        at, cells = at + len(piece), cells + size
+            start = end
+            cells = cell_len(_shown(line[end:at]))
+        at = at + len(piece)
+        cells = cells + size
         if piece == " ":
             after_space = at
     return [*spans, (start, len(line))]

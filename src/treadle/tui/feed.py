@@ -33,7 +33,8 @@ class Feed:
         self.entered: deque[str] = deque()  #: what waits for a command to end
         self.running: dict[str, Call] = {}
         self.doing = ""  #: what the person waits for, outside a turn
-        self._session, self._display = session, display
+        self._session = session
+        self._display = display
         self._children = Children()
         self._reply = Reply(display)
         self._thinking: Call | None = None
@@ -69,7 +70,8 @@ class Feed:
         shown = [call for call in self.running.values() if call.name not in ("task", "todo")]
         calls = [r for c in shown for r in running_rows(c, mark, width, OUTPUT_ROWS // len(shown))]
         if self._display.continues("call") and not rows:
-            rows, calls = calls, []
+            rows = calls
+            calls = []
         children = self._children.rows(mark, width)
         jobs = [
             headline(("◌", "accent"), task.id, task.description, Text("running", "muted"), width)
@@ -107,7 +109,8 @@ class Feed:
                 self._end_thought()
                 self._reply.end(message.text)
             case events.Notice(text, "retry"):
-                self._thinking, self._phase = None, "Retrying"
+                self._thinking = None
+                self._phase = "Retrying"
                 void = " The unfinished reply above is dropped." if self._reply.void() else ""
                 self.notify(f"{text.rstrip('.')}.{void}", "retry")
             case events.Notice(text, kind):
@@ -124,7 +127,8 @@ class Feed:
         display = self._display
         match event:
             case events.RunStart():
-                self._started, self._phase = time.monotonic(), "Working"
+                self._started = time.monotonic()
+                self._phase = "Working"
             case events.UserMessage(message):
                 self._show_steering([block for block in self.queued if block in message.blocks])
             case _ if event.type == "attempt":
@@ -182,13 +186,16 @@ class Feed:
         return [Text(), *indent(wrap(Text(latest, "thought"), width - 2)[-THINKING_ROWS:])]
 
     def _end_thought(self) -> None:
-        thinking, self._thinking, self._phase = self._thinking, None, "Working"
+        thinking = self._thinking
+        self._thinking = None
+        self._phase = "Working"
         if thinking and thinking.output.strip():
             thinking.end(thinking.output, False, {})
             self._display.print(messages.thought(thinking.output, self._display.width))
 
     def _end_todos(self) -> None:
-        todos, self._todos = self._todos, []
+        todos = self._todos
+        self._todos = []
         if todos:
             done = sum(todo["status"] == "completed" for todo in todos)
             head = row(("≡ ", "accent"), ("To-do", "bold"), (f"  {done} of {len(todos)}", "muted"))

@@ -35,7 +35,8 @@ class Footer:
 
     def render(self, width: int) -> Rows:
         room = width - 2 * len(INDENT)
-        left, right = self._about_the_model(), self._about_the_place(room)
+        left = self._about_the_model()
+        right = self._about_the_place(room)
         apart = [*flow(left, room), *flow(right, room)]
         gap = room - sum(each.cell_len for each in apart)
         if len(apart) == 2 and gap >= 3:
@@ -44,7 +45,8 @@ class Footer:
 
     def _about_the_model(self) -> list[Text]:
         session = self._session
-        usage, tokens = session.usage, session.conversation.context_tokens
+        usage = session.usage
+        tokens = session.conversation.context_tokens
         name = one_line(f"{session.models.name} {session.effort or ''}")
         parts = [
             Text(f"{session.mode} mode", _MODES[session.mode]),

@@ -36,14 +36,18 @@ class Home(View):
         self.feed = Feed(session, display)
         self.footer = Footer(session)
         self.composer = Composer(session, display, actions.submit)
-        self._session, self._display, self._actions = session, display, actions
+        self._session = session
+        self._display = display
+        self._actions = actions
         self._showing_keys = False
         self._pressed = ("", "", 0.0)  # a key that waits for its second press, its hint, until when
 
     def press(self, key: Key) -> None:
         repeated = key.name == self._pressed[0] and time.monotonic() < self._pressed[2]
-        self._pressed, empty = ("", "", 0.0), not self.composer.editor.text
-        showed_keys, self._showing_keys = self._showing_keys, False
+        self._pressed = ("", "", 0.0)
+        empty = not self.composer.editor.text
+        showed_keys = self._showing_keys
+        self._showing_keys = False
         if key.name == "c-c":
             self._press_ctrl_c(repeated)
         elif key.name == "escape":

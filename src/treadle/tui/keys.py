@@ -8,7 +8,8 @@ from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 
 from treadle.llm.text import printable
 
-_PASTE_START, _PASTE_END = "\x1b[200~", "\x1b[201~"
+_PASTE_START = "\x1b[200~"
+_PASTE_END = "\x1b[201~"
 _TOKEN = re.compile(
     r"(?P<text>[^\x00-\x1f\x7f]+)"
     r"|(?P<report>\x1b\]\d[^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[\?[\d;]*c)"
@@ -44,7 +45,9 @@ class KeyDecoder:
         self._paste: list[str] | None = None
 
     def feed(self, data: str) -> Iterator[Key]:
-        data, self.unfinished, at = self.unfinished + data, "", 0
+        data = self.unfinished + data
+        self.unfinished = ""
+        at = 0
         while at < len(data):
             if self._paste is not None:
                 end = data.find(_PASTE_END, at)
@@ -53,7 +56,8 @@ class KeyDecoder:
                     self._paste.append(data[at:held])
                     self.unfinished = data[held:]
                     return
-                pasted, self._paste = "".join([*self._paste, data[at:end]]), None
+                pasted = "".join([*self._paste, data[at:end]])
+                self._paste = None
                 at = end + len(_PASTE_END)
                 yield Key("paste", printable(re.sub("\r\n?", "\n", pasted)))
                 continue

@@ -43,7 +43,8 @@ def short_path(path: Path) -> str:
 
 
 def banner(cwd: Path, width: int) -> Rows:
-    place, room = one_line(short_path(cwd)), max(width - len(_MONOGRAM[0]), 2)
+    place = one_line(short_path(cwd))
+    room = max(width - len(_MONOGRAM[0]), 2)
     words = [
         row(("Treadle", "bold"), (f" {__version__}", "muted")),
         Text(place if len(place) <= room else f"…{place[1 - room :]}", "muted"),

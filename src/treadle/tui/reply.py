@@ -60,4 +60,7 @@ class Reply:
             self._printed = True
 
     def _reset(self) -> None:
-        self._stream, self._streamed, self._preview, self._printed = None, [], None, False
+        self._stream = None
+        self._streamed = []
+        self._preview = None
+        self._printed = False

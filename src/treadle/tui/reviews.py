@@ -30,9 +30,11 @@ class TerminalReviewer(Reviewer):
     async def review(self, request: ReviewRequest) -> Review:
         """Requests that come together are asked in turn."""
         self._display.bell()
-        review, again = None, False
+        review = None
+        again = False
         while review is None:
-            review, again = await self._ask(request, again), True
+            review = await self._ask(request, again)
+            again = True
         return review
 
     async def _ask(self, request: ReviewRequest, again: bool) -> Review | None:
@@ -65,7 +67,8 @@ class TerminalReviewer(Reviewer):
         return request.deny()
 
     async def _edit(self, request: ReviewRequest) -> Review | None:
-        payload, problem = request.payload, ""
+        payload = request.payload
+        problem = ""
         key = next((key for key in _EDITED if _is_plain(payload.get(key))), None)
         text: str | None = payload[key] if key else json.dumps(payload, indent=2)
         while True:
@@ -116,14 +119,16 @@ def _choices(request: ReviewRequest) -> list[Choice]:
 
 
 def _body(request: ReviewRequest, width: int) -> Rows:
-    details, arguments = request.details, dict(request.payload)
+    details = request.details
+    arguments = dict(request.payload)
     rows: Rows = []
     if "plan" in details:
         from treadle.tui.streaming import markdown_rows
 
         return indent(markdown_rows(details["plan"], width - len(INDENT)))
     if "diff" in details:
-        rows, arguments = diff_rows(details["diff"], width, names=True), {}
+        rows = diff_rows(details["diff"], width, names=True)
+        arguments = {}
     elif request.action == "bash" and isinstance(arguments.get("command"), str):
         rows = _exactly(("$ ", "muted"), arguments.pop("command"), width, "bash")
     for key, value in arguments.items():

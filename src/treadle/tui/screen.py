@@ -12,9 +12,13 @@ from treadle.tui.lines import Rows, fit
 from treadle.tui.theme import Background, colourless, theme_for
 
 # Terminals that know synchronised output show a frame all at once.
-_BEGIN, _END = "\x1b[?2026h\x1b[?25l", "\x1b[?2026l"
-_WRAP, _NO_WRAP = "\x1b[?7h", "\x1b[?7l"
-_SHOW_CURSOR, _ERASE_ROW, _ERASE_BELOW = "\x1b[?25h", "\x1b[K", "\x1b[J"
+_BEGIN = "\x1b[?2026h\x1b[?25l"
+_END = "\x1b[?2026l"
+_WRAP = "\x1b[?7h"
+_NO_WRAP = "\x1b[?7l"
+_SHOW_CURSOR = "\x1b[?25h"
+_ERASE_ROW = "\x1b[K"
+_ERASE_BELOW = "\x1b[J"
 
 
 class Frame(Struct):
@@ -54,14 +58,17 @@ class Screen:
         rows = [fit(each, size.columns) for each in frame.rows] or [Text()]
         live = [self._encode(each) for each in rows]
         out = [_BEGIN, self._leave_alternate()]
-        at, shown = self._cursor[0], self._shown
+        at = self._cursor[0]
+        shown = self._shown
         stale_below = len(live) < len(shown)
         if finished or size.columns != self._columns:
             out.append(_move(self._rows_above_cursor(size.columns), 0))
             # Not from the first row on: at the top of its screen, tmux would keep what is erased.
             out += [_ERASE_ROW, "\n", _ERASE_BELOW, _move(1, 0)] if shown else []
             out += [f"{self._encode(each)}\r\n" for each in finished]
-            at, shown, stale_below = 0, [], False
+            at = 0
+            shown = []
+            stale_below = False
         out.append(_NO_WRAP)  # a terminal that finds an emoji wider than we do must not add a row
         for index, encoded in enumerate(live):
             if index >= len(shown) or shown[index] != encoded:
@@ -72,7 +79,8 @@ class Screen:
             at = len(live)
         self._cursor = line, cell = frame.cursor or (0, 0)
         out += [_WRAP, _move(at, line), f"\x1b[{cell}C" if cell else ""]
-        self._shown, self._widths = live, [each.cell_len for each in rows]
+        self._shown = live
+        self._widths = [each.cell_len for each in rows]
         self._columns = size.columns
         self._write("".join([*out, _SHOW_CURSOR if frame.cursor else "", _END]))
 
@@ -87,10 +95,13 @@ class Screen:
 
     def clear(self) -> None:
         self._write("\x1b[H\x1b[2J")
-        self._shown, self._widths, self._cursor = [], [], (0, 0)
+        self._shown = []
+        self._widths = []
+        self._cursor = (0, 0)
 
     def _leave_alternate(self) -> str:
-        was, self._alternate = self._alternate, False
+        was = self._alternate
+        self._alternate = False
         return "\x1b[?1049l" if was else ""
 
     def _rows_above_cursor(self, columns: int) -> int:

@@ -41,7 +41,8 @@ class MarkdownStream:
     def finish(self, width: int) -> Rows:
         rows = self.feed("\n", width) if self._pending else []
         rows += self.preview(width)
-        self._pending, self._fence = "", None
+        self._pending = ""
+        self._fence = None
         return rows
 
     def preview(self, width: int) -> Rows:
@@ -68,13 +69,16 @@ class MarkdownStream:
             return []
         fence = next((block for block in blocks if block.type == "fence"), None)
         if fence:
-            done, taken = blocks[: blocks.index(fence)], _start(fence) + 1
+            done = blocks[: blocks.index(fence)]
+            taken = _start(fence) + 1
             opening = lines[taken - 1]
             self._fence = _Fence(fence.markup, fence.info, len(opening) - len(opening.lstrip()))
         elif blocks[-1].type in _ENDED_BY_A_BLANK_LINE and not lines[-1].strip():
-            done, taken = blocks, len(lines)
+            done = blocks
+            taken = len(lines)
         else:
-            done, taken = blocks[:-1], _start(blocks[-1])
+            done = blocks[:-1]
+            taken = _start(blocks[-1])
         rows = self._rows(done, lines, width)
         self.started |= bool(rows)
         if taken:
@@ -94,7 +98,8 @@ class MarkdownStream:
         if len(fence.context) > MAX_CONTEXT_LINES:
             fence.context = _since_a_fresh_start(fence.context[-MAX_CONTEXT_LINES // 2 :])
         if end < len(lines):
-            self._fence, self._after_blank = None, True
+            self._fence = None
+            self._after_blank = True
         self._pending = "\n".join([*lines[end + 1 :], rest])
         return rows
 
@@ -105,7 +110,8 @@ class MarkdownStream:
         rows = self.preview(width)
         blocks = [] if self._fence else parse(self._pending)
         head = whole.split("\n")[:2] if blocks and blocks[0].type == "table" else []
-        self._pending, self.started = "\n".join([*head, whole[cut:]]), True
+        self._pending = "\n".join([*head, whole[cut:]])
+        self.started = True
         return rows
 
     def _code(self, lines: list[str], width: int) -> Rows:

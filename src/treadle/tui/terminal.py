@@ -26,7 +26,8 @@ class Terminal:
         self.on_key: Callable[[Key], None] = lambda key: None
         self.on_hangup: Callable[[], object] = lambda: None
         self.on_background: Callable[[bool], None] = lambda light: None
-        self._input, self._output = sys.stdin.fileno(), sys.stdout.fileno()
+        self._input = sys.stdin.fileno()
+        self._output = sys.stdout.fileno()
         self._characters = codecs.getincrementaldecoder(sys.stdin.encoding)("replace")
         self._keys = KeyDecoder()
         self._escape: asyncio.TimerHandle | None = None

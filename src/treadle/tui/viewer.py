@@ -18,8 +18,10 @@ class Viewer(Dialog[None]):
 
     def __init__(self, display: Display, calls: Sequence[Call]) -> None:
         super().__init__()
-        self._display, self._calls = display, list(calls)
-        self._index, self._page = len(calls) - 1, 1
+        self._display = display
+        self._calls = list(calls)
+        self._index = len(calls) - 1
+        self._page = 1
         self._top = _END if calls[-1].seconds is None else 0  # follow one that is running
         self._last_top = 0
         self._laid_out: tuple[object, Rows] = (None, [])
@@ -35,14 +37,16 @@ class Viewer(Dialog[None]):
                 self._top = _END if top >= self._last_top else top
             elif name in ("left", "right"):
                 index = self._index + (1 if name == "right" else -1)
-                self._index, self._top = min(max(index, 0), len(self._calls) - 1), 0
+                self._index = min(max(index, 0), len(self._calls) - 1)
+                self._top = 0
 
     def render(self, width: int, height: int) -> Frame:
         call = self._calls[self._index]
         if self._laid_out[0] != (state := (self._index, width, call.output)):
             self._laid_out = state, _rows(call, width)
         foot = hints("↑↓ scroll", "←→ other calls", "esc close", width=width)
-        rows, self._page = self._laid_out[1], max(height - 2 - len(foot), 1)
+        rows = self._laid_out[1]
+        self._page = max(height - 2 - len(foot), 1)
         self._last_top = max(len(rows) - self._page, 0)
         top = min(self._top, self._last_top)
         shown = rows[top : top + self._page]

@@ -41,7 +41,8 @@ class _BackedOutError(Exception):
 
 class Wizard:
     def __init__(self, display: Display, settings: Settings) -> None:
-        self._display, self._settings = display, settings
+        self._display = display
+        self._settings = settings
 
     async def run(self) -> str | None:
         """The model that was tested and saved, or None if the person skips this."""

@@ -29,7 +29,9 @@ class Approvals(Reviewer):
     def __init__(
         self, run_id: str, answers: Sequence[Review], reviewer: Reviewer | None, emit: Emit
     ) -> None:
-        self._run_id, self._reviewer, self._emit = run_id, reviewer, emit
+        self._run_id = run_id
+        self._reviewer = reviewer
+        self._emit = emit
         self._answers = {review.request_id: review for review in answers}
 
     async def review(self, request: ReviewRequest) -> Review | None:
@@ -48,7 +50,8 @@ class Approvals(Reviewer):
         ask = Ask(f"{node.name} {UNKNOWN}", "high")
         patch = await self._ask(f"{step.id}/{step.attempts}", node, step.arguments, ask, check)
         if patch and "output" in patch:
-            step.output, step.status = patch["output"], "finished"
+            step.output = patch["output"]
+            step.status = "finished"
         elif patch:
             step.arguments = await self._judge(step, node, step.arguments | patch, ask.risk)
 
@@ -65,7 +68,8 @@ class Approvals(Reviewer):
             patch = await self._ask(step.id, node, arguments, verdict, node.parse)
             if patch is None:
                 break
-            arguments, approved = arguments | patch, verdict.risk
+            arguments = arguments | patch
+            approved = verdict.risk
         return arguments
 
     async def _ask(
@@ -75,7 +79,8 @@ class Approvals(Reviewer):
 
         A stored answer stands for good, so one that cannot be used must lead to a new question.
         """
-        key, summary = f"{self._run_id}/{step_id}", ask.reason
+        key = f"{self._run_id}/{step_id}"
+        summary = ask.reason
         for number in range(1, MAX_INVALID_EDITS + 1):
             review = await self._answer(
                 ReviewRequest.about(key, node.name, arguments, summary, ask.risk, ask.details)

@@ -28,7 +28,9 @@ class Workflow:
     def __init__(self, name: str, layout: Layout, max_steps: int) -> None:
         self.name = name
         self.lease_seconds = LEASE_SECONDS
-        self._layout, self._max_steps, self._kind = layout, max_steps, f"workflow:{name}"
+        self._layout = layout
+        self._max_steps = max_steps
+        self._kind = f"workflow:{name}"
 
     async def run(
         self,
@@ -39,7 +41,8 @@ class Workflow:
         **options: Unpack[WorkflowOptions],
     ) -> WorkflowResult:
         """With a `store`, every step is written ahead, and any process can `resume` the run."""
-        run_id, state = run_id or new_id("run"), State(as_json(input))
+        run_id = run_id or new_id("run")
+        state = State(as_json(input))
         if store is None:
             return await self._execute(run_id, state, [], None, options)
         async with holding(store, run_id, self.lease_seconds) as lease:
@@ -138,8 +141,11 @@ class Workflow:
                 await execution.emit(WorkflowEnd(ending.reason, ending.cause, ending.detail))
             except Exception as error:
                 ending = Ending("error", "sink", describe_error(error))
-        result.reason, result.cause, result.error = ending.reason, ending.cause, ending.detail
-        result.pending, result.exception = execution.pending, execution.exception
+        result.reason = ending.reason
+        result.cause = ending.cause
+        result.error = ending.detail
+        result.pending = execution.pending
+        result.exception = execution.exception
         result.output = self._output(state) if ending.reason == "completed" else None
         return result
 
@@ -154,7 +160,8 @@ class Workflow:
 
 class _Forward(Sink):
     def __init__(self, emit: Emit, agent: str) -> None:
-        self._emit, self._agent = emit, agent
+        self._emit = emit
+        self._agent = agent
 
     async def emit(self, event: Event, conversation: Conversation) -> None:
         await self._emit(replace(event, agent=event.agent or self._agent))

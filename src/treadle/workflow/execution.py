@@ -44,8 +44,12 @@ class Execution:
         self.exception: BaseException | None = None
         self.budget = Budget(Limits(rounds=None), options.get("budget"))
         self.budget.usage = state.usage
-        self._layout, self._max_steps = layout, max_steps
-        self._run_id, self._state, self._save, self._options = run_id, state, save, options
+        self._layout = layout
+        self._max_steps = max_steps
+        self._run_id = run_id
+        self._state = state
+        self._save = save
+        self._options = options
         self._approvals = Approvals(run_id, answers, options.get("reviewer"), self.emit)
         self._conversation = Conversation(id=run_id)  # sinks expect one
         self._sinks = list(options.get("sinks", ()))
@@ -87,7 +91,8 @@ class Execution:
 
     async def _run_steps(self) -> None:
         """Run all steps that are ready. After a failure, those that are running may finish."""
-        state, taken = self._state, set[str]()
+        state = self._state
+        taken = set[str]()
         if not state.count and not state.ended:
             hand_on(self._layout, state, START, state.input)
             await self._save()
@@ -162,7 +167,8 @@ class Execution:
 
     async def _write_ahead(self, step: Step, node: Node) -> None:
         """If this is interrupted the node has not run, so its outcome is not unknown."""
-        step.status, step.attempts = "started", step.attempts + 1
+        step.status = "started"
+        step.attempts = step.attempts + 1
         announced = False
         try:
             await self._save()
@@ -181,7 +187,8 @@ class Execution:
         failure = None
         try:
             output = await self._call_in_time(step, node)
-            step.output, step.status = node.checked_output(output), "finished"
+            step.output = node.checked_output(output)
+            step.status = "finished"
         except BaseException as error:
             failure = None if isinstance(error, Waiting) else describe_error(error)
             raise

@@ -94,7 +94,8 @@ def _closure(first: str, links: Iterable[tuple[str, str]]) -> set[str]:
     following: dict[str, list[str]] = {}
     for source, target in links:
         following.setdefault(source, []).append(target)
-    seen, waiting = {first}, [first]
+    seen = {first}
+    waiting = [first]
     while waiting:
         new = set(following.get(waiting.pop(), ())) - seen
         seen |= new

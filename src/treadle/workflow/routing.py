@@ -16,7 +16,8 @@ def hand_on(layout: Layout, state: State, source: str, output: Any) -> None:
     for target in targets:
         send(layout, state, source, target, [output])
     for join in layout.targets(source, "join"):
-        arrived, sources = state.arrived.setdefault(join, {}), layout.joined(join)
+        arrived = state.arrived.setdefault(join, {})
+        sources = layout.joined(join)
         arrived.setdefault(source, []).append(output)
         if all(arrived.get(each) for each in sources):
             send(layout, state, source, join, [arrived[each].pop(0) for each in sources])

@@ -31,7 +31,8 @@ _NAMED_BY_VARIABLES = (
 
 def credential_paths() -> list[str]:
     """Existing or not, each as it is named and as it resolves."""
-    home, config = Path.home(), config_dir()
+    home = Path.home()
+    config = config_dir()
     paths = [os.path.join(home, name) for name in _IN_HOME.split()]
     for base in {home / ".config", config.parent}:
         paths += [os.path.join(base, name) for name in _IN_CONFIG.split()]

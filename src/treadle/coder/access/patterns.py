@@ -69,7 +69,8 @@ class PathPattern:
     def _anchor(self, base: Path, pattern: str) -> None:
         parts = [part for part in pattern.split("/") if part not in ("", ".")]
         fixed = next((i for i, part in enumerate(parts) if _WILD & set(part)), len(parts))
-        start, segments = os.path.join(base, *parts[:fixed]), tuple(parts[fixed:])
+        start = os.path.join(base, *parts[:fixed])
+        segments = tuple(parts[fixed:])
         named = os.path.normpath(start)
         self.anchors.append((named, segments))
         # A link in the project may be the agent's work, so no allow rule follows one.
@@ -80,7 +81,8 @@ class PathPattern:
 def within(path: str, folder: str, *, fold: bool = FOLDS_CASE) -> bool:
     """Whether `path` is `folder` or lies below it. Both are absolute and normal."""
     if fold:
-        path, folder = path.lower(), folder.lower()
+        path = path.lower()
+        folder = folder.lower()
     return path.startswith(folder) and (folder == "/" or path[len(folder) : len(folder) + 1] in "/")
 
 
@@ -99,7 +101,8 @@ def _match(segments: Sequence[str], parts: Sequence[str], fold: bool) -> bool:
 
 def _same(name: str, segment: str, fold: bool) -> bool:
     if fold:
-        name, segment = name.lower(), segment.lower()
+        name = name.lower()
+        segment = segment.lower()
     return name == segment or fnmatchcase(name, segment)  # `[id]` may be a folder's real name
 
 
@@ -117,5 +120,6 @@ def _expand_braces(pattern: str) -> list[str]:
     group = re.search(r"\{([^{}]*,[^{}]*)\}", pattern)
     if not group:
         return [pattern]
-    head, tail = pattern[: group.start()], pattern[group.end() :]
+    head = pattern[: group.start()]
+    tail = pattern[group.end() :]
     return [p for item in group[1].split(",") for p in _expand_braces(head + item.strip() + tail)]

@@ -28,7 +28,8 @@ def project_paths(root: Path, cwd: Path) -> list[Path]:
 
 
 def personal_paths() -> list[Path]:
-    home, config = Path.home(), config_dir()
+    home = Path.home()
+    config = config_dir()
     names = (".claude/settings.json", ".claude/hooks", ".claude.json", ".gitconfig")
     return [config, config.parent / "git/config", *(home / name for name in names)]
 

@@ -138,7 +138,8 @@ class Access:
 
 
 def _existing_matches(patterns: Sequence[PathPattern]) -> list[str]:
-    found, depths = [], dict[str, float]()
+    found = []
+    depths = dict[str, float]()
     for pattern in patterns:
         for start, segments in pattern.anchors:
             if set(segments) <= {"**"}:
@@ -152,10 +153,12 @@ def _existing_matches(patterns: Sequence[PathPattern]) -> list[str]:
 
 
 def _search(start: str, depth: float, patterns: Sequence[PathPattern]) -> Iterator[str]:
-    level, seen = [start], 0
+    level = [start]
+    seen = 0
     while level and depth > 0:
         entries = (entry for folder in level for entry in _entries(folder))
-        level, depth = [], depth - 1
+        level = []
+        depth = depth - 1
         for entry in entries:
             if (seen := seen + 1) > MAX_SEARCHED:
                 return

@@ -55,14 +55,16 @@ class Crew:
         on_start: Sequence[Callable[[Workspace], Awaitable[str | None]]],
     ) -> None:
         self.inbox = ChildInbox(self._find, self._must_wait)
-        self._session, self._on_start = session, on_start
+        self._session = session
+        self._on_start = on_start
         self._members: dict[str, _Member] = {}
 
     async def delegate(
         self, definition: Definition, prompt: str, background: bool, isolated: bool, ctx: RunContext
     ) -> ToolOutput:
         """Raises `ToolError` if no child may start."""
-        session, parent = self._session, ctx.deps.agent
+        session = self._session
+        parent = ctx.deps.agent
         depth = self._members[parent].depth + 1 if parent in self._members else 1
         admit(prompt, depth <= MAX_DEPTH, self._children_of(parent), MAX_RUNNING)
         if isolated and session.mode == "plan":
@@ -144,7 +146,8 @@ class Crew:
         return replace(result, text=f"{answer}\n\n{loan.summary}".lstrip())
 
     async def _run(self, job: _Job, child: Child, workspace: Workspace, *notes: str) -> Result[Any]:
-        runner, conversation = self._runner(job, child), Conversation(notes=list(notes))
+        runner = self._runner(job, child)
+        conversation = Conversation(notes=list(notes))
         async with child.cancel.scope(job.parent.budget.seconds_left):
             for callback in self._on_start:
                 if context := await callback(workspace):
@@ -161,7 +164,9 @@ class Crew:
             await stop_all(self._children_of(child.id))
 
     def _runner(self, job: _Job, child: Child) -> Runner:
-        session, parts, definition = self._session, self._session.parts, job.definition
+        session = self._session
+        parts = self._session.parts
+        definition = job.definition
         return Runner(
             model_for(definition, session, job.parent.provider or session.models.get()),
             system=[*parts.system, BRIEFING, definition.prompt],

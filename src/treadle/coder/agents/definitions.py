@@ -186,9 +186,11 @@ def _granted(
     everything = " ".join(entries).lower() in ("*", "all", "all tools", "inherit")
     if everything or not document.word(key):
         return (), ()
-    names, commands = [], []
+    names = []
+    commands = []
     for entry in entries:
-        name, pattern = _tool_name(entry), entry.partition("(")[2].removesuffix(")").strip()
+        name = _tool_name(entry)
+        pattern = entry.partition("(")[2].removesuffix(")").strip()
         if name == "bash":
             commands.append(pattern or "*")
         if name and (name == "bash" or pattern in ("", "*")):

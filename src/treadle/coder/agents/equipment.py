@@ -25,7 +25,8 @@ _MAIN_ONLY = ("exit_plan_mode",)
 
 def model_for(definition: Definition, session: CodingSession, parent: Provider) -> Provider:
     """Raises `ConfigError` only for a model that is named in full, or a role that is set wrong."""
-    name, models = definition.model, session.models
+    name = definition.model
+    models = session.models
     if name in session.settings.roles or name == "main" or "/" in name:
         return models.get(name)
     name = name.lower().removesuffix("[1m]")

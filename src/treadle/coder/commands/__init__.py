@@ -7,7 +7,8 @@ from treadle.coder.session import CodingSession
 
 
 async def install(session: CodingSession) -> None:
-    general, model = GeneralCommands(session), ModelCommands(session)
+    general = GeneralCommands(session)
+    model = ModelCommands(session)
     for command in (
         Command("help", "List the commands", general.help, while_busy=True),
         Command("model", "Choose the model", model.model, "[provider/model]"),

@@ -35,9 +35,11 @@ async def compact_now(session: CodingSession, focus: str) -> Answer:
 
 
 async def show_context(session: CodingSession) -> Answer:
-    provider, settings = session.models.get(), session.settings.compaction
+    provider = session.models.get()
+    settings = session.settings.compaction
     known = (await provider.info()).context_window
-    window, conversation = known or DEFAULT_WINDOW, session.conversation
+    window = known or DEFAULT_WINDOW
+    conversation = session.conversation
     used = gauge_of(RunContext(conversation)).tokens_in_use(conversation)
     lines = [f"{provider.name}: about {used:,} of {window:,} tokens ({used / window:.0%})", ""]
     parts = _parts(conversation)

@@ -38,7 +38,8 @@ def recall_tool(session: CodingSession) -> Tool:
             id: Read this hit in full instead.
             offset: With id: the character to start at.
         """
-        store, agent = session.get(Store), ctx.deps.agent
+        store = session.get(Store)
+        agent = ctx.deps.agent
         path = store.child_path(agent) if agent else store.path
         if not id and not query.split():
             raise ToolError("Give a query, or the id of a hit.")

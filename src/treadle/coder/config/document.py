@@ -23,7 +23,9 @@ class Document:
     """Raises `ConfigError` unless the text is a JSON object."""
 
     def __init__(self, path: Path, text: str, encoding: str = "utf-8") -> None:
-        self.path, self.text, self.encoding = path, text, encoding
+        self.path = path
+        self.text = text
+        self.encoding = encoding
         try:
             data = jsonc.loads(text)
         except json.JSONDecodeError as error:

@@ -53,7 +53,8 @@ def locate(text: str, path: Sequence[Key]) -> int:
     for key in path:
         if (member := _find(plain, value, key)) is None:
             break
-        start, value = member.start, member.value
+        start = member.start
+        value = member.value
     return start
 
 
@@ -123,16 +124,19 @@ def _skip(plain: str, position: int, characters: str = " \t\r\n") -> int:
 def _members(plain: str, container: int) -> Iterator[Member]:
     if plain[container : container + 1] not in ("{", "["):
         return
-    decode, index = json.JSONDecoder().raw_decode, 0
+    decode = json.JSONDecoder().raw_decode
+    index = 0
     start = _skip(plain, container + 1)
     while plain[start] not in "}]":
-        key, value = index, start
+        key = index
+        value = start
         if plain[container] == "{":
             key, end = decode(plain, start)
             value = _skip(plain, end, " \t\r\n:")
         end = decode(plain, value)[1]
         yield Member(key, start, value, end)
-        start, index = _skip(plain, end, " \t\r\n,"), index + 1
+        start = _skip(plain, end, " \t\r\n,")
+        index = index + 1
 
 
 def _find(plain: str, container: int, key: Key) -> Member | None:
@@ -151,7 +155,8 @@ def _append(text: str, plain: str, container: int, key: Key, value: Any) -> str:
     if one_line and (members or isinstance(key, int)):
         added = " " * bool(members) + label + json.dumps(value, ensure_ascii=False)
     else:
-        outer, newline = _indentation(text, container), _newline(text)
+        outer = _indentation(text, container)
+        newline = _newline(text)
         indent = _indentation(text, members[-1].start) if members else outer + _step(text)
         added = newline + indent + label + _render(value, text, indent) + "," * has_comma
         added += (newline + outer) * one_line
@@ -159,14 +164,18 @@ def _append(text: str, plain: str, container: int, key: Key, value: Any) -> str:
 
 
 def _remove(text: str, plain: str, member: Member) -> str:
-    start, end = member.start, member.end
+    start = member.start
+    end = member.end
     before = len(plain[:start].rstrip()) - 1
     after = _skip(bare := _without_comments(text), end)
     if bare[after] == ",":
         text = text[:after] + text[after + 1 :]
     elif plain[before] == ",":
-        text, start, end = text[:before] + text[before + 1 :], start - 1, end - 1
-    head, tail = text[:start], text[end:]
+        text = text[:before] + text[before + 1 :]
+        start = start - 1
+        end = end - 1
+    head = text[:start]
+    tail = text[end:]
     if tail.startswith(("\r", "\n")):
         head = re.sub(r"(\r\n|\r|\n)[ \t]*\Z", "", head)
     return head + tail

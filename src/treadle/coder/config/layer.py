@@ -163,7 +163,8 @@ def _unknown_keys(document: Document, keys: list[Key], raw: Any, value: Any) -> 
 
 def _unknown(document: Document, keys: list[Key], value: Any, known: Sequence[str]) -> str:
     """A warning about an unknown key. Raises instead if it may have been meant to restrict."""
-    key, top = str(keys[-1]), len(keys) == 1
+    key = str(keys[-1])
+    top = len(keys) == 1
     if top:  # `mode` and `model` are too close to tell apart without the value
         known = [*_APART, *(k for k in known if k != "mode" or value in get_args(Mode))]
     near = nearest(key, known)

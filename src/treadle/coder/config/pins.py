@@ -32,7 +32,8 @@ def pin_scripts(value: Any, root: Path, cwd: Path) -> dict[str, str]:
 
     Data that a command merely names, such as its log, is left out.
     """
-    folders, pins = [str(root), str(cwd)], {}
+    folders = [str(root), str(cwd)]
+    pins = {}
     for words in _commands(value):
         pairs = list(zip(["", *words], words, strict=False))[:MAX_WORDS]
         moves = [word for before, word in pairs if before in ("cd", "--directory", "-C")]

@@ -100,7 +100,8 @@ def _require_changeable(path: Path, name: str, existing: _Existing, seen: str | 
 
 
 def _plan(call: ToolUse, path: Path, workspace: Workspace, existing: _Existing | None) -> _Change:
-    name, given = paths.show(path, workspace), call.input
+    name = paths.show(path, workspace)
+    given = call.input
     before = existing.document if existing else Document("")
     if call.name == "write":
         if given["path"].endswith("/"):
@@ -119,7 +120,9 @@ def _plan(call: ToolUse, path: Path, workspace: Workspace, existing: _Existing |
     data = before.encode(text)
     if existing and data == existing.data:
         return _Change(data, "", f"{name} already has this content.")
-    old_view, new_view = before.view, Document(text).view
+    old_view = before.view
+    new_view = Document(text).view
     if old_view == new_view:  # only line endings change, so show them
-        old_view, new_view = before.text, text
+        old_view = before.text
+        new_view = text
     return _Change(data, unified_diff(old_view if existing else None, new_view, name), summary)

@@ -18,7 +18,8 @@ def align(a: Sequence[str], b: Sequence[str]) -> list[Stretch]:
     shortest = min(len(a), len(b))
     head = next((i for i in range(shortest) if a[i] != b[i]), shortest)
     tail = next((i for i in range(shortest - head) if a[~i] != b[~i]), shortest - head)
-    a_end, b_end = len(a) - tail, len(b) - tail
+    a_end = len(a) - tail
+    b_end = len(b) - tail
     middle = [
         (same, head + i1, head + i2, head + j1, head + j2)
         for same, i1, i2, j1, j2 in _align_middle(a[head:a_end], b[head:b_end])
@@ -39,9 +40,11 @@ def _align_greedily(a: Sequence[str], b: Sequence[str]) -> Iterator[Stretch]:
     """Linear time: after each difference, go on from the nearest items that agree."""
     i = j = 0
     while i < len(a) or j < len(b):
-        i1, j1 = i, j
+        i1 = i
+        j1 = j
         while i < len(a) and j < len(b) and a[i] == b[j]:
-            i, j = i + 1, j + 1
+            i = i + 1
+            j = j + 1
         same = i > i1
         if not same:
             i, j = _next_agreement(a, b, i, j)
@@ -65,10 +68,12 @@ def _next_agreement(a: Sequence[str], b: Sequence[str], i: int, j: int) -> tuple
 
 def unified_diff(before: str | None, after: str, name: str) -> str:
     """`before` is None for a new file. A very long diff is cut, and says so."""
-    a, b = _lines(before or ""), _lines(after)
+    a = _lines(before or "")
+    b = _lines(after)
     rows = ["--- /dev/null\n" if before is None else f"--- a/{name}\n", f"+++ b/{name}\n"]
     for hunk in _hunks(align(a, b)):
-        old, new = _range(hunk[0][1], hunk[-1][2]), _range(hunk[0][3], hunk[-1][4])
+        old = _range(hunk[0][1], hunk[-1][2])
+        new = _range(hunk[0][3], hunk[-1][4])
         rows.append(f"@@ -{old} +{new} @@\n")
         for same, i1, i2, j1, j2 in hunk:
             rows += [(" " if same else "-") + line for line in a[i1:i2]]
@@ -88,7 +93,8 @@ def _lines(text: str) -> list[str]:
 def _hunks(stretches: list[Stretch]) -> list[list[Stretch]]:
     hunks: list[list[Stretch]] = [[]]
     for index, (same, i1, i2, j1, j2) in enumerate(stretches):
-        first, last = index == 0, index == len(stretches) - 1
+        first = index == 0
+        last = index == len(stretches) - 1
         if not same or (i2 - i1 <= 2 * _CONTEXT and not first and not last):
             hunks[-1].append((same, i1, i2, j1, j2))
             continue

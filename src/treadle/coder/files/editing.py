@@ -30,7 +30,8 @@ def edited(document: Document, old: str, new: str, replace_all: bool) -> tuple[s
         starts = _exact_starts(document.text, old, replace_all)
         return document.text.replace(old, new), misses.at_lines(document.text, starts)
     if "\r\n" in old:
-        old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+        old = old.replace("\r\n", "\n")
+        new = new.replace("\r\n", "\n")
     view = document.view
     if starts := _exact_starts(view, old, replace_all):
         return _splice(document, starts, len(old), new), misses.at_lines(view, starts)
@@ -55,17 +56,18 @@ def _exact_starts(text: str, old: str, replace_all: bool) -> list[int]:
 
 def _splice(document: Document, starts: list[int], length: int, new: str) -> str:
     """Replace spans of the view in the text itself."""
-    text, newline = document.text, document.newline
+    text = document.text
+    newline = document.newline
     pairs = [match.start() - n for n, match in enumerate(re.finditer("\r\n", text))]
-    parts, done = [], 0
-    ending, line_end = "\n", -1
+    parts = []
+    done = 0
+    ending = "\n"
+    line_end = -1
     for start in starts:
         first, last = (at + bisect.bisect_left(pairs, at) for at in (start, start + length))
         if first > line_end:  # once for each line, however many matches it has
-            ending, line_end = (
-                _ending_near(document, first),
-                text.find("\n", first) % (len(text) + 1),
-            )
+            ending = _ending_near(document, first)
+            line_end = text.find("\n", first) % (len(text) + 1)
         parts += [text[done:first], _with_endings(text[first:last], new, newline, ending)]
         done = last
     return "".join([*parts, text[done:]])
@@ -91,7 +93,8 @@ def _with_endings(original: str, new: str, newline: str, usual: str) -> str:
         return re.sub(r"(?<!\r)\n", "\r", new)
     pieces = re.split(r"(\r?\n)", original)
     endings = pieces[1::2] or [usual]
-    lines, result = new.split("\n"), []
+    lines = new.split("\n")
+    result = []
     for same, i1, i2, j1, j2 in align(pieces[::2], lines):
         for index in range(j1, min(j2, len(lines) - 1)):
             source = max(0, min(i1 + index - j1, i2 - 1, len(endings) - 1))

@@ -54,11 +54,13 @@ def _tidy(glob: str) -> str:
 
 
 def _expand(pattern: str) -> list[str]:
-    done, waiting = [], [pattern]
+    done = []
+    waiting = [pattern]
     while waiting:
         glob = waiting.pop()
         if match := re.search(r"(?<!\\)\{([^{}]*,[^{}]*)\}", glob):
-            before, after = glob[: match.start()], glob[match.end() :]
+            before = glob[: match.start()]
+            after = glob[match.end() :]
             waiting += [before + choice + after for choice in match[1].split(",")]
         else:
             done.append(glob)

@@ -51,7 +51,9 @@ def _measure_png(data: bytes) -> tuple[int, int]:
 
 
 def _measure_jpeg(data: bytes) -> tuple[int, int]:
-    position, width, height = 2, 0, 0
+    position = 2
+    width = 0
+    height = 0
     while (marker := data[position + 1]) != 0xDA:  # the start of the scan
         _require(data[position] == 0xFF)
         if marker in _JPEG_FRAMES:
@@ -65,7 +67,8 @@ def _measure_gif(data: bytes) -> tuple[int, int]:
     def palette(flags: int) -> int:
         return 6 << (flags & 7) if flags & 0x80 else 0
 
-    position, frames = 13 + palette(data[10]), 0
+    position = 13 + palette(data[10])
+    frames = 0
     while (block := data[position : position + 1]) != b";":
         _require(block in (b"!", b","))
         frames += block == b","

@@ -43,7 +43,8 @@ def not_found(view: str, old: str, new: str) -> ToolError:
         parts.append('Leave out the "NUMBER|" that read puts before each line.')
     elif len(new.strip()) > 10 and new in view:
         parts.append(f"new_string is already there, {at_lines(view, [view.index(new)])}.")
-    lines, sought = view.split("\n"), old.strip("\n").split("\n")
+    lines = view.split("\n")
+    sought = old.strip("\n").split("\n")
     first = _nearest_line(lines, sought)
     if first is None:
         parts.append("Nothing in it is close. Read it again, or search it with grep.")
@@ -70,12 +71,14 @@ def _nearest_line(lines: list[str], sought: list[str]) -> int | None:
     indexes = list(range(len(lines)))
     if len(lines) > _MAX_RATED_LINES:
         indexes = [i for i in indexes if any(word in lines[i] for word in words)]
-    best, best_ratio = None, 0.5
+    best = None
+    best_ratio = 0.5
     for index in indexes[:_MAX_RATED_LINES]:
         matcher.set_seq1(lines[index].strip()[:_SHOWN_CHARACTERS])
         promising = matcher.real_quick_ratio() > best_ratio and matcher.quick_ratio() > best_ratio
         if promising and (ratio := matcher.ratio()) > best_ratio:
-            best, best_ratio = index, ratio
+            best = index
+            best_ratio = ratio
     return None if best is None else max(0, best - sought.index(anchor))
 
 

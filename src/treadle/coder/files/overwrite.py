@@ -12,7 +12,8 @@ import sys
 
 def overwrite(path: str, new: bytes) -> None:
     with open(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b", buffering=0) as file:
-        descriptor, old = file.fileno(), file.readall()
+        descriptor = file.fileno()
+        old = file.readall()
         mode = os.fstat(descriptor).st_mode
         try:
             # Growing comes first: a full disk then fails before any old byte is touched.

@@ -87,7 +87,8 @@ def _hits(path: str, regex: re.Pattern[str]) -> Iterator[bytes]:
         if not wide and b"\0" in raw.peek(8192):
             return
         encoding, errors = ("utf-16", "replace") if wide else ("utf-8-sig", "surrogateescape")
-        lines, offset = io.TextIOWrapper(raw, encoding, errors, newline="\n"), 0
+        lines = io.TextIOWrapper(raw, encoding, errors, newline="\n")
+        offset = 0
         for number, line in enumerate(iter(lambda: lines.readline(MAX_SEARCHED_BYTES), ""), 1):
             data = line.encode(errors="surrogateescape")
             if match := regex.search(line.rstrip("\r\n")):

@@ -92,7 +92,8 @@ def _decode_start(data: bytes) -> Document | None:
 def _stream(file: BinaryIO, start: Document) -> Iterator[str]:
     """The text in pieces, with a line feed at the end of each line."""
     decoder = codecs.getincrementaldecoder(start.encoding)("replace")
-    newline, deadline = start.newline, time.monotonic() + MAX_SEEK_SECONDS
+    newline = start.newline
+    deadline = time.monotonic() + MAX_SEEK_SECONDS
     file.seek(len(start.bom))
     while chunk := file.read(_CHUNK_BYTES):
         if time.monotonic() > deadline:
@@ -106,13 +107,16 @@ class _Page:
     """Collects the lines that were asked for, and holds no more than it will show."""
 
     def __init__(self, first: int, count: int, column: int) -> None:
-        self._first, self._count, self._skipped = first, count, column - 1
+        self._first = first
+        self._count = count
+        self._skipped = column - 1
         self._width = MAX_LONE_LINE_CHARACTERS if count == 1 else MAX_LINE_CHARACTERS
         self._rows: list[str] = []
         self._bytes = 0
         self._lines_passed = 0
         self._more = False
-        self._line, self._line_length = "", 0  # what is kept, and what has passed, of this line
+        self._line = ""
+        self._line_length = 0  # what is kept, and what has passed, of this line
         self._cut: int | None = None  # the first line that was too long
 
     def of_document(self, document: Document) -> str:
@@ -147,7 +151,8 @@ class _Page:
             if not self._lines_passed:
                 return "[The file is empty.]"
             raise ToolError(f"offset is past the end: the last line is {self._lines_passed}.")
-        rows, last = self._rows, self._lines_passed
+        rows = self._rows
+        last = self._lines_passed
         if self._cut is not None:
             where = f"offset={self._cut}, limit=1, column={self._skipped + self._width + 1}"
             rows.append(f"[Line {self._cut} is cut. Continue it with {where}.]")
@@ -167,7 +172,8 @@ class _Page:
         position = 0
         for _ in range(wanted):
             position = piece.index("\n", position) + 1
-        self._lines_passed, self._line_length = self._first - 1, 0
+        self._lines_passed = self._first - 1
+        self._line_length = 0
         return position
 
     def _extend_line(self, piece: str, start: int, end: int) -> None:
@@ -185,4 +191,5 @@ class _Page:
                 self._cut = self._cut or self._lines_passed
             self._rows.append(row)
             self._bytes += len(row.encode(errors="replace")) + 1
-        self._line, self._line_length = "", 0
+        self._line = ""
+        self._line_length = 0

@@ -95,7 +95,8 @@ def _copy_identity(path: Path, info: os.stat_result, copy: int) -> None:
     made = os.fstat(copy)
     if (made.st_uid, made.st_gid) != (info.st_uid, info.st_gid):
         os.fchown(copy, info.st_uid, info.st_gid)
-    wanted, inherited = _attributes(path), _attributes(copy)
+    wanted = _attributes(path)
+    inherited = _attributes(copy)
     for name in inherited.keys() - wanted.keys():
         os.removexattr(copy, name)
     for name, value in wanted.items() - inherited.items():

@@ -41,7 +41,8 @@ class Search:
     """A search of one file or folder, for one agent."""
 
     def __init__(self, target: Path, workspace: Workspace, access: Access) -> None:
-        self._workspace, self._access = workspace, access
+        self._workspace = workspace
+        self._access = access
         info = paths.status(target, workspace)
         self._is_folder = stat.S_ISDIR(info.st_mode)
         if not self._is_folder:
@@ -56,7 +57,8 @@ class Search:
         options = {"pattern": pattern, "ignore_case": ignore_case, "names": wanted.names}
         scan = Scan(replace(self._query, file=file, **options))
         hits: list[_Hit] = []
-        current, allowed = None, False
+        current = None
+        allowed = False
         async with scan.output() as chunks:
             async for hit in _parse_hits(chunks):
                 if hit.file != current:
@@ -146,7 +148,8 @@ async def _parse_names(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[str]]
 async def _parse_hits(chunks: AsyncIterator[bytes]) -> AsyncIterator[_Hit]:
     rest = b""
     async for chunk in chunks:
-        rest, position = rest + chunk, 0
+        rest = rest + chunk
+        position = 0
         while match := _BINARY_NOTE.match(rest, position) or _HIT.match(rest, position):
             position = match.end()
             if match.re is _HIT:

@@ -144,7 +144,8 @@ def seen_files(conversation: Conversation) -> Iterator[Path]:
 def _remember(ctx: RunContext, path: Path, digest: str | None) -> None:
     if digest is None:
         return
-    seen, key = ctx.state(SEEN), scrub(str(path))
+    seen = ctx.state(SEEN)
+    key = scrub(str(path))
     seen.pop(key, None)
     seen[key] = digest
     if len(seen) > MAX_REMEMBERED:

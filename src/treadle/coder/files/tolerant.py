@@ -39,7 +39,8 @@ def find_candidates(view: str, old: str, new: str) -> list[Candidate]:
         for sought, wanted in forms.items():
             if not _fold(sought).strip():
                 continue
-            pattern, start = re.compile(pattern_for(_fold(sought))), 0
+            pattern = re.compile(pattern_for(_fold(sought)))
+            start = 0
             found: list[tuple[int, int]] = []
             while len(found) < _MAX_CANDIDATES and (match := pattern.search(folded, start)):
                 found.append(match.span())
@@ -61,7 +62,8 @@ def carry_over(old: str, actual: str, new: str) -> str:
 def _carry_over(old: str, actual: str, new: str, tokens: tuple[str, ...]) -> str:
     if not tokens or old == actual:
         return new
-    a, b = re.findall(tokens[0], old), re.findall(tokens[0], new)
+    a = re.findall(tokens[0], old)
+    b = re.findall(tokens[0], new)
     offsets = [0, *itertools.accumulate(map(len, a))]
     parts = []
     for same, i1, i2, j1, j2 in align(a, b):
@@ -83,7 +85,9 @@ def _loose_pattern(old: str) -> str:
     lines = old.split("\n")
     pattern = ""
     for index, line in enumerate(lines):
-        first, last, body = index == 0, index == len(lines) - 1, re.escape(line.strip(_BLANKS))
+        first = index == 0
+        last = index == len(lines) - 1
+        body = re.escape(line.strip(_BLANKS))
         if first and _indent(line):
             pattern += r"(?m:^)[ \t]*+"
         elif first and not line:
@@ -110,7 +114,8 @@ def _candidate(view: str, span: tuple[int, int], old: str, new: str) -> Candidat
 
 def _with_body_of(line: str, actual: str) -> str:
     """`line`'s blanks around `actual`'s text."""
-    start, actual_start = len(_indent(_fold(line))), len(_indent(_fold(actual)))
+    start = len(_indent(_fold(line)))
+    actual_start = len(_indent(_fold(actual)))
     length = len(_fold(line).strip(_BLANKS))
     return line[:start] + actual[actual_start : actual_start + length] + line[start + length :]
 
@@ -121,7 +126,9 @@ def _indent(line: str) -> str:
 
 def _reindent(old: str, actual: str, new: str, margin: str) -> str | None:
     """`new` in the file's indentation. `margin` is what precedes the match on its first line."""
-    olds, actuals, news = old.split("\n"), actual.split("\n"), new.split("\n")
+    olds = old.split("\n")
+    actuals = actual.split("\n")
+    news = new.split("\n")
     levels: dict[str, str] = {}
     for index, (line, real) in enumerate(zip(olds, actuals, strict=True)):
         counts = line.strip() if index < len(olds) - 1 else line
@@ -167,7 +174,8 @@ def _translate(indent: str, levels: dict[str, str]) -> str | None:
     known = sorted(levels, key=len)
     base = next((sent for sent in reversed(known) if len(sent) <= len(indent)), known[0])
     deepest = known[-1]
-    fill, sent_fill = levels[deepest][:1] or indent[:1], deepest[:1] or indent[:1]
+    fill = levels[deepest][:1] or indent[:1]
+    sent_fill = deepest[:1] or indent[:1]
     if len(known) > 1:
         rise = len(levels[deepest]) - len(levels[known[0]])
         scale = Fraction(rise, max(1, len(deepest) - len(known[0])))

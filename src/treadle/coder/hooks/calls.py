@@ -50,10 +50,12 @@ class CallHooks(Guardrail):
 
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
         if output.is_error:
-            event, fields = "PostToolUseFailure", {"error": output.text, "is_interrupt": False}
+            event = "PostToolUseFailure"
+            fields = {"error": output.text, "is_interrupt": False}
         else:
             response = dialect.tool_response(call, dialect.to_hook(call, ctx.deps), output)
-            event, fields = "PostToolUse", {"tool_response": response}
+            event = "PostToolUse"
+            fields = {"tool_response": response}
         outcome = await self._engine.fire(event, fields, call=call, workspace=ctx.deps)
         if outcome.stop:
             ctx.stop("blocked", "hook", outcome.stop)
@@ -69,7 +71,8 @@ class ReviewHooks(Reviewer):
         self._person = person
 
     async def review(self, request: ReviewRequest) -> Review | None:
-        engine, call = self._engine, ToolUse(request.step, request.action, request.payload)
+        engine = self._engine
+        call = ToolUse(request.step, request.action, request.payload)
         ctx = self._calls.contexts.get(request.step)
         workspace = ctx.deps if ctx else None
         outcome = await engine.fire("PermissionRequest", {}, call=call, workspace=workspace)

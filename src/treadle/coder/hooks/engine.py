@@ -43,7 +43,8 @@ class Engine:
         environment: Json | None = None,
     ) -> Outcome:
         """Matchers are tried on the tool of `call`, or else on `subject`."""
-        workspace, outcome = workspace or self.session.workspace, Outcome()
+        workspace = workspace or self.session.workspace
+        outcome = Outcome()
         names = dialect.tool_names(call) if call else (subject,) if subject else ()
         chosen = self._choose(event, names, call, workspace)
         if not chosen:

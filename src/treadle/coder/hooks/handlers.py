@@ -36,14 +36,17 @@ async def run_command(
     session: CodingSession, hook: Hook, payload: bytes, workspace: Workspace, extra: Json
 ) -> Exit:
     """Outside the sandbox, with the user's whole environment, as they would run it themselves."""
-    handler, root = hook.handler, str(_project_dir(session, hook))
+    handler = hook.handler
+    root = str(_project_dir(session, hook))
     variables = {**os.environ, "CLAUDE_PROJECT_DIR": root, "TREADLE_PROJECT_DIR": root, **extra}
     argv = [shutil.which("bash") or "/bin/sh", "-c", handler.command]
     if handler.args is not None:
         argv = [a.replace("${CLAUDE_PROJECT_DIR}", root) for a in (handler.command, *handler.args)]
-    output, errors = _Bounded(), _Bounded()
+    output = _Bounded()
+    errors = _Bounded()
     with tempfile.TemporaryDirectory(prefix="treadle-hook-") as folder:
-        stdin, stderr = Path(folder, "in"), Path(folder, "err")
+        stdin = Path(folder, "in")
+        stderr = Path(folder, "err")
         stdin.write_bytes(payload)
         with _listening(stderr, errors):
             argv = ["/bin/sh", "-c", _REDIRECTED, "hook", str(stdin), str(stderr), *argv]

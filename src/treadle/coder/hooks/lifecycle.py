@@ -29,7 +29,8 @@ class Lifecycle(Gate, Sink):
         self._started = False
 
     async def wrap_turn(self, turn: Turn, proceed: Proceed) -> Result[Any]:
-        session, outcome = self._session, Outcome()
+        session = self._session
+        outcome = Outcome()
         async with turn.cancel.scope(turn.budget.seconds_left) as scope:
             if source := self._starting:
                 self._starting, outcome = None, await self._start(source)

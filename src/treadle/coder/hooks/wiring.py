@@ -16,8 +16,10 @@ def wire(session: CodingSession) -> str:
     mistakes = [f"Skipped a hook in {mistake}" for mistake in declared.mistakes]
     for mistake in mistakes:
         session.warn(mistake)
-    engine, hooks = Engine(session, declared.hooks), declared.hooks
-    lifecycle, parts = Lifecycle(engine), session.parts
+    engine = Engine(session, declared.hooks)
+    hooks = declared.hooks
+    lifecycle = Lifecycle(engine)
+    parts = session.parts
     parts.guardrails.append(calls := CallHooks(engine))
     if any(hook.event == "UserPromptSubmit" for hook in hooks):
         parts.inboxes.append(SteeringHooks(engine))

@@ -22,7 +22,8 @@ _NEEDS_TRUST = "can run this project's code, so it needs a sandbox or `treadle t
 class Client:
     def __init__(self, session: CodingSession, installed: list[Spec]) -> None:
         self.access = session.get(Access)
-        self._session, self._installed = session, installed
+        self._session = session
+        self._installed = installed
         self._sandbox = session.get(Sandbox)
         self._warming: dict[str, asyncio.Task[None]] = {}
         self._warned: set[str] = set()
@@ -95,7 +96,8 @@ class Client:
         confined = await self._sandbox.confines()
 
         async def launch() -> tuple[list[str], dict[str, str]]:
-            argv, keys = [spec.program, *spec.command[1:]], key_variables(self._session.settings)
+            argv = [spec.program, *spec.command[1:]]
+            keys = key_variables(self._session.settings)
             environment = {name: value for name, value in os.environ.items() if name not in keys}
             return await self._sandbox.wrap(argv, workspace) if confined else argv, environment
 

@@ -34,7 +34,9 @@ class Connection:
         self, name: str, process: asyncio.subprocess.Process, lifeline: int, handle: Handler
     ) -> None:
         self.failure = ""  # why it has ended
-        self._name, self._process, self._handle = name, process, handle
+        self._name = name
+        self._process = process
+        self._handle = handle
         self._lifeline = open(lifeline, "wb")  # noqa: SIM115
         self._ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Json | None]] = {}

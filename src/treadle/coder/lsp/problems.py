@@ -25,7 +25,8 @@ class Problem(Struct, frozen=True, order=True):
 
 def problems_in(text: str, diagnostics: Iterable[Json]) -> list[Problem]:
     """Errors first. Hints are left out."""
-    lines, found = text.split("\n"), []
+    lines = text.split("\n")
+    found = []
     for item in diagnostics:
         if severity := _SEVERITIES.get(item.get("severity") or 1):
             start = item["range"]["start"]
@@ -42,7 +43,8 @@ def from_tsserver(item: Json) -> Json:
     """One of TypeScript's own diagnostics, in the protocol's form."""
     start = {"line": item["start"]["line"] - 1, "character": item["start"]["offset"] - 1}
     severity = {"error": 1, "warning": 2}.get(item["category"], 3)
-    message, code = item["text"], item.get("code")
+    message = item["text"]
+    code = item.get("code")
     return {"range": {"start": start}, "severity": severity, "message": message, "code": code}
 
 

@@ -105,7 +105,8 @@ async def _find_symbols(query: str, folder: Path, workspace: Workspace, client: 
 def _position(question: Question, text: str) -> Json:
     if not 1 <= question.line <= (count := text.count("\n") + (not text.endswith("\n"))):
         raise ToolError(f"{question.operation} needs a line from 1 to {count}.")
-    line, column = source.line_at(text, question.line - 1), question.column
+    line = source.line_at(text, question.line - 1)
+    column = question.column
     shown = f"Line {question.line} is: {line[:_MAX_LINE_CHARACTERS]}"
     if question.query:
         name = re.escape(question.query)
@@ -128,7 +129,8 @@ def _locations(places: list[tuple[Json, str]], workspace: Workspace, client: Cli
         if path and span and client.access.readable(path, workspace):
             outside = not path.is_relative_to(workspace.root)
             found.add((outside, path, span["start"]["line"], span["start"]["character"], label))
-    load, rows = functools.cache(source.load), []
+    load = functools.cache(source.load)
+    rows = []
     for _, path, index, units, label in sorted(found)[:MAX_RESULTS]:
         line = source.line_at(load(path) or "", index)
         where = f"{index + 1}:{source.to_column(line, units) if line else units + 1}"

@@ -52,7 +52,8 @@ class Server:
     """It starts as it is made. Use it inside `async with server.ready()`."""
 
     def __init__(self, spec: Spec, root: Path, launch: Launch) -> None:
-        self.spec, self.root = spec, root
+        self.spec = spec
+        self.root = root
         self.watch = Watch(spec, root)
         self.has_reported = False  # until then it may be loading the project
         self.missed_waits = 0  # in a row
@@ -101,7 +102,8 @@ class Server:
         """Give the server a file as it is on disk, or else with `text`. Returns what it got."""
         stamp = None
         if text is None:
-            stamp, text = source.stamp(path), source.load(path)
+            stamp = source.stamp(path)
+            text = source.load(path)
         if text is None:
             raise ServerError(f"{path.name} is not a text file of up to 2 MiB.")
         known = self._files.pop(path, None)
@@ -222,7 +224,8 @@ class Server:
         assert self._connection
         if (known := self._files[path]).version < self._last_change:  # an import may have changed
             self._send_text(path, known.text, is_open=True)
-            self._files[path].stamp, known = known.stamp, self._files[path]
+            self._files[path].stamp = known.stamp
+            known = self._files[path]
         while not known.is_final:
             self._report_arrived.clear()
             try:

@@ -9,14 +9,17 @@ from treadle.coder.lsp.catalog import Spec
 from treadle.coder.lsp.source import Stamp, stamp
 from treadle.tools.threads import in_thread
 
-CREATED, CHANGED, DELETED = 1, 2, 3
+CREATED = 1
+CHANGED = 2
+DELETED = 3
 _FRESH_SECONDS = 2  # the person's own editor gives no sign
 _SURVEY_SHARE = 0.05  # of the time, at most, unless a tool may have changed something
 
 
 class Watch:
     def __init__(self, spec: Spec, root: Path) -> None:
-        self._spec, self._root = spec, root
+        self._spec = spec
+        self._root = root
         self._stamps: dict[str, Stamp] = {}
         self._fresh_until = 0.0
 
@@ -29,7 +32,8 @@ class Watch:
         if started < self._fresh_until:
             return []
         after = await in_thread(self._survey, await list_files(self._root))
-        before, self._stamps = self._stamps, after
+        before = self._stamps
+        self._stamps = after
         now = time.monotonic()
         self._fresh_until = now + max(_FRESH_SECONDS, (now - started) / _SURVEY_SHARE)
         changed = [name for name, mark in after.items() if (name, mark) not in before.items()]

@@ -96,7 +96,8 @@ def _state(server: McpServer) -> str:
     if server.state == "failed":
         return f"failed. It {server.problem}"
     if server.state == "connecting" and server.config:
-        waited, limit = time.monotonic() - server.started_at, server.config.startup_seconds
+        waited = time.monotonic() - server.started_at
+        limit = server.config.startup_seconds
         return f"connecting: no answer after {waited:.0f} s, and it counts as failed at {limit:g} s"
     if server.state != "ready" or (listing := server.listing) is None:
         return server.state

@@ -19,7 +19,8 @@ _WORD = r"""(?:([\w-]+)=)?(?:"([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+))"""
 
 class Prompts:
     def __init__(self, session: CodingSession, tools: McpTools) -> None:
-        self._session, self._offers = session, tools.offers
+        self._session = session
+        self._offers = tools.offers
         self._added: dict[str, list[str]] = {}
 
     def update(self, server: McpServer) -> None:

@@ -11,7 +11,8 @@ from treadle.mcp import McpServer, McpTools
 
 
 def attach(session: CodingSession) -> McpTools:
-    project, parts = session.project, session.parts
+    project = session.project
+    parts = session.parts
     servers = dict(project.shared(ProjectServers, lambda: ProjectServers(project)).servers)
     for name, entry in session.options.mcp_servers.items():
         servers[name] = DeclaredServer(name, Declared(entry, "this session"), project)
@@ -21,7 +22,8 @@ def attach(session: CodingSession) -> McpTools:
     parts.inboxes.append(tools)
     parts.system.append(tools)
     parts.wrappers.append(functools.partial(attach_resources, session, tools))
-    prompts, alerts = Prompts(session, tools), Alerts(session)
+    prompts = Prompts(session, tools)
+    alerts = Alerts(session)
     parts.command_finders.append(prompts.awaited)
     for server in servers.values():
         for watcher in (prompts.update, alerts.update):

@@ -11,7 +11,8 @@ __all__ = ["Permissions", "install"]
 
 
 async def install(session: CodingSession) -> None:
-    parts, plan = session.parts, PlanMode(session)
+    parts = session.parts
+    plan = PlanMode(session)
     parts.guardrails += [session.provide(Permissions(session)), plan]
     parts.inboxes.append(plan)
     if plan.offered:

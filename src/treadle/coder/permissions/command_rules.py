@@ -34,7 +34,8 @@ def wildcard(pattern: str, text: str) -> bool:
     head, *middle = pattern.split("*")
     if not middle:
         return text == head
-    tail, position = middle.pop(), len(head)
+    tail = middle.pop()
+    position = len(head)
     for piece in middle:
         if (position := text.find(piece, position)) < 0:
             return False
@@ -129,7 +130,8 @@ def suggest(command: Command) -> str | None:
 
 def _naming_words(command: Command) -> int:
     """How many leading words say what kind of command it is. None do, if it takes all of them."""
-    program, arguments = command.program, command.argv[1:]
+    program = command.program
+    arguments = command.argv[1:]
     if not program or re.fullmatch(_NEVER_WIDENED, program) or command.transparent:
         return 0
     if re.fullmatch(_INTERPRETERS, program):
@@ -165,7 +167,8 @@ def _spellings(command: Command) -> Iterator[list[str]]:
     if not command.words:
         return
     yield command.argv
-    program, rest = command.program.lower(), command.argv[1:]  # macOS runs `RM`
+    program = command.program.lower()
+    rest = command.argv[1:]  # macOS runs `RM`
     yield [command.program, *rest]
     yield [program, *rest]
     for index, word in enumerate(rest[:12]):  # `git -C src push` is `git push`

@@ -21,9 +21,12 @@ _NO_FILE = ("/dev/null", "/dev/stdout", "/dev/stderr")
 
 class Exposure:
     def __init__(self, script: Script, workspace: Workspace, access: Access) -> None:
-        self._script, self._workspace, self._access = script, workspace, access
+        self._script = script
+        self._workspace = workspace
+        self._access = access
         #: Every folder that a command might run in. It is certain only if `_followed`.
-        self._folders, self._followed = [workspace.cwd], True
+        self._folders = [workspace.cwd]
+        self._followed = True
         for command in script.commands:
             if command.program in ("cd", "pushd", "popd"):
                 self._follow(command)

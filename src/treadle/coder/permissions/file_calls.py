@@ -15,7 +15,8 @@ class FileCall:
     """Restrictions see the path both as it is spelled and as it resolves; allowances, resolved."""
 
     def __init__(self, tool: str, path: str, workspace: Workspace, access: Access) -> None:
-        self._access, self._workspace = access, workspace
+        self._access = access
+        self._workspace = workspace
         self.real = workspace.resolve(path)
         self.name = workspace.show(self.real)
         spelled = Path(os.path.normpath(workspace.cwd / path))

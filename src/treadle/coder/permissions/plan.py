@@ -37,7 +37,8 @@ class PlanMode(Guardrail, Inbox):
         self._note_mode(session.mode)
 
     async def take(self, ctx: RunContext) -> Sequence[Block]:
-        planning, conversation = self._session.mode == "plan", ctx.conversation
+        planning = self._session.mode == "plan"
+        conversation = ctx.conversation
         self._note_mode(self._session.mode)
         told = conversation.state.get(_STATE)
         if not planning:

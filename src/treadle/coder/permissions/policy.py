@@ -42,10 +42,14 @@ class Case:
         read_only: bool = False,
         thorough: bool = False,
     ) -> None:
-        self._session, self._mode = session, session.mode
+        self._session = session
+        self._mode = session.mode
         self._access = session.get(Access)
-        self._tool, self._arguments, self._workspace = tool, arguments, workspace
-        self._read_only, self._thorough = read_only, thorough
+        self._tool = tool
+        self._arguments = arguments
+        self._workspace = workspace
+        self._read_only = read_only
+        self._thorough = thorough
         self._rules = [rule for rule in self._access.rules if concerns(rule, tool)]
 
     async def rule(self) -> Ruling:
@@ -142,10 +146,12 @@ class Case:
 
     def _question(self, call: "ShellCall", blanket: Rule | None, leaves: bool) -> Ruling | None:
         """What the rules ask about, whether or not the command is confined."""
-        reason, flag = call.doubt("deny"), ""
+        reason = call.doubt("deny")
+        flag = ""
         if reason is None and self._mode != "yolo":
             ruling = by_rule(blanket, "bash") if blanket else call.restricted("ask")
-            reason, flag = ruling.reason if ruling else call.doubt("ask"), "--mode yolo"
+            reason = ruling.reason if ruling else call.doubt("ask")
+            flag = "--mode yolo"
         if reason is None:
             return None
         if leaves:
@@ -193,7 +199,8 @@ def _names(rule: Rule, value: str) -> bool:
     if rule.tool == "web_fetch":
         pattern = rule.pattern if rule.pattern.isascii() else _host(f"http://{rule.pattern}")
         return fnmatchcase(value, pattern) or fnmatchcase(value, f"*.{pattern}")
-    name, pattern = value.strip().lstrip("/").lower(), rule.pattern.lower()
+    name = value.strip().lstrip("/").lower()
+    pattern = rule.pattern.lower()
     return fnmatchcase(name, pattern) or name == re.sub(r"[: ]\*$", "", pattern)  # any arguments
 
 

@@ -44,7 +44,8 @@ _GIT_LISTING = r"-[arv]+|-l|--(list|all|remotes|verbose|show-current|sort=.*|for
 
 def shows(command: Command) -> Shows | None:
     """None unless the command is known to change nothing. What it wraps is judged apart."""
-    program, arguments = command.program, command.argv[1:]
+    program = command.program
+    arguments = command.argv[1:]
     if not command.words[0].literal or not re.fullmatch(r"((/usr)?/bin/)?[^/]+", command.argv[0]):
         return None
     if re.fullmatch(_SHOW_NOTHING, program) or command.argv[:2] == ["command", "-v"]:

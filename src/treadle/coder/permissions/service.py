@@ -64,7 +64,9 @@ class Remembering(Reviewer):
         texts = details.get("rules") or list(filter(None, [details.get("rule")]))
         if not texts:
             return "no rule can cover this call, so it is allowed only once"
-        session, origin, problem = self._session, "this session", None
+        session = self._session
+        origin = "this session"
+        problem = None
         try:
             origin = str(await in_thread(save_allow_rules, texts, session.project.cwd))
         except ConfigError as error:

@@ -28,7 +28,9 @@ class Box:
         protection: Protection,
         environment: dict[str, str],
     ) -> None:
-        self.backend, self.launcher, self.protection = backend, launcher, protection
+        self.backend = backend
+        self.launcher = launcher
+        self.protection = protection
         self.environment = environment  #: for its commands
         self.had_jobs = self.warned_of_stale = False
         self._commands = 0  # in the foreground

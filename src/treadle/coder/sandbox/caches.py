@@ -38,7 +38,8 @@ def host_caches() -> list[str]:
 
 def redirect(scratch: Scratch, writable: list[str]) -> dict[str, str]:
     """Variables that send tools to the scratch folder, for the caches that are not `writable`."""
-    variables, used = {}, os.path.lexists(scratch.cache / "cache")  # then it may be a link
+    variables = {}
+    used = os.path.lexists(scratch.cache / "cache")  # then it may be a link
     for name, variable in _CACHES.items():
         if variable and os.path.realpath(_place(name)) not in writable:
             variables[variable] = str(scratch.folder(f"cache/{name.lstrip('.')}"))

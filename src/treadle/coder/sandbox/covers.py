@@ -45,7 +45,8 @@ class Covers:
         return sorted(lost, key=lambda mount: mount[2])
 
     def missing(self, policy: Policy) -> list[layout.Mount]:
-        wanted, in_sight = layout.covers(policy), functools.partial(layout.shows, self._mounts)
+        wanted = layout.covers(policy)
+        in_sight = functools.partial(layout.shows, self._mounts)
         return [mount for mount in wanted if mount not in self._made and in_sight(mount[2])]
 
     def add(self, mounts: list[layout.Mount]) -> bool:

@@ -132,7 +132,8 @@ class Fleet:
         without_keys = ["/usr/bin/env", *(f"-u{name}" for name in sorted(self._keys))]
         if (backend := (await self.support()).backend) is None:
             return [*without_keys, *argv]
-        access, network = self._session.get(Access), bool(self._settings.network)
+        access = self._session.get(Access)
+        network = bool(self._settings.network)
         policy = await in_thread(policy_for, workspace, access, network=network)
         policy = replace(policy, visible=[*policy.visible, os.path.dirname(argv[0])])
         self._findings.scratches.append(scratch := Scratch())
@@ -140,7 +141,8 @@ class Fleet:
 
     async def review_turn(self) -> None:
         """Look at what the turn's commands left, which is too slow to do after each."""
-        roots, self._unreviewed = self._unreviewed, set()
+        roots = self._unreviewed
+        self._unreviewed = set()
         for box in filter(None, map(self._boxes.get, roots)):
             await in_thread(box.protection.look_for_repositories)
 
@@ -235,7 +237,8 @@ class Fleet:
     async def _reopen_plain(self) -> Launcher:
         async with self._lock:
             if self._plain and not self._plain.alive:
-                dead, self._plain = self._plain, None
+                dead = self._plain
+                self._plain = None
                 await dead.aclose()
             if self._plain is None:
                 self._require_open()

@@ -44,7 +44,9 @@ class Process:
         self.exited = asyncio.Event()  # the command itself has ended
         self.ended = asyncio.Event()  # and so has everything that it started
         self.bytes_per_second: float | None = None  # beyond this its writes are made to wait
-        self._control, self._output, self._receive = control, output, receive
+        self._control = control
+        self._output = output
+        self._receive = receive
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(output, self._read_output)
         self._loop.add_reader(control.fileno(), self._read_status)
@@ -170,7 +172,8 @@ class Launcher:
         request = wire.pack_request(argv, environment, cwd)
         if self._spare and not _is_open(self._spare[0]):
             self._dismiss_spare()
-        spare, self._spare = self._spare, None
+        spare = self._spare
+        self._spare = None
         try:
             control, output = spare or self._order_keeper()
             try:
@@ -214,7 +217,8 @@ class Launcher:
 
     def _dismiss_spare(self) -> None:
         if self._spare:
-            (control, output), self._spare = self._spare, None
+            (control, output) = self._spare
+            self._spare = None
             control.close()
             os.close(output)
 
@@ -244,7 +248,8 @@ def _is_open(quiet: socket.socket) -> bool:
 
 
 async def _readable(descriptor: int) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
     loop.add_reader(descriptor, ready.set)
     try:
         await ready.wait()

@@ -31,7 +31,9 @@ class Protection:
         self.covers: Covers | None = None
         self.by_name = False  # the backend guards paths by their names, existing or not
         self.stale = False  # a path is open that a new sandbox would close
-        self._workspace, self._access, self._warn = workspace, access, warn
+        self._workspace = workspace
+        self._access = access
+        self._warn = warn
         self._nested = repositories.nested(workspace, access)
         self._watch = self._blank = Watch([], policy)
         # Neither git nor people make these, so it does not matter when one appears.
@@ -43,7 +45,8 @@ class Protection:
         self._absent = self._absent_paths()
         self._commands = 0  # in the foreground
         self.unreviewed = False  # jobs have run since the watch was set
-        self._surveyed, self._survey_pause = time.monotonic(), 0.0
+        self._surveyed = time.monotonic()
+        self._survey_pause = 0.0
         self._lock = threading.Lock()
 
     def before_command(self, *, jobs: bool) -> None:
@@ -70,7 +73,8 @@ class Protection:
     def look_for_repositories(self) -> None:
         """Watch the nested repositories that have appeared, and report any that can run code."""
         with self._lock:
-            known, self._nested = self._nested, repositories.nested(self._workspace, self._access)
+            known = self._nested
+            self._nested = repositories.nested(self._workspace, self._access)
             new = [path for path in self._nested if path not in known]
             for path in Watch(new, self.policy).runnable():
                 self._warn(

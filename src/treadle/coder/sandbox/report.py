@@ -35,7 +35,8 @@ def warnings(support: Support) -> list[str]:
 
 
 def describe(support: Support) -> str:
-    backend, policy = support.backend, support.policy
+    backend = support.backend
+    policy = support.policy
     if backend is None:
         return f"Backend: none, so commands ask first: {_why_none(support)}"
     places = ", ".join(policy.writable)

@@ -40,7 +40,8 @@ def shared_git_folders(root: Path) -> tuple[list[Path], list[Path]]:
 
 def nested(workspace: Workspace, access: Access) -> list[str]:
     """The protected paths of the repositories below the root, and of its linked worktrees."""
-    folders, found = [str(workspace.root)], list[Path]()
+    folders = [str(workspace.root)]
+    found = list[Path]()
     for index, folder in enumerate(folders):
         if index >= MAX_SEARCHED or len(found) >= MAX_NESTED:
             break

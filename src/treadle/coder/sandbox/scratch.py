@@ -26,7 +26,8 @@ class Scratch:
         self._lock = os.open(self.path, os.O_RDONLY)
         with contextlib.suppress(OSError):  # some network file systems have no locks
             fcntl.flock(self._lock, fcntl.LOCK_EX)
-        self.tmp, self.cache = self.folder("tmp"), self.folder("cache")
+        self.tmp = self.folder("tmp")
+        self.cache = self.folder("cache")
         self.stage = self.folder("stage")  # stays empty, to be mounted on
         self._count = 0
         self._layers: dict[str, str] = {}
@@ -53,7 +54,8 @@ class Scratch:
 
     def clear_way(self, mount_point: str, *, folder: bool) -> None:
         """Remove what would block a mount at this path below `tmp`, or lead it elsewhere."""
-        step, end = self.tmp, self.tmp / mount_point
+        step = self.tmp
+        end = self.tmp / mount_point
         for name in Path(mount_point).parts:
             if (mode := step.stat().st_mode) & stat.S_IRWXU != stat.S_IRWXU:
                 step.chmod(mode | stat.S_IRWXU)

@@ -63,12 +63,14 @@ class Watch:
 
     def changed(self) -> list[str]:
         """The paths that are not as they were, outer before inner."""
-        before, now = self._entries, dict[str, Entry]()
+        before = self._entries
+        now = dict[str, Entry]()
         for path in self._paths:
             self._scan(path, now)
         changed = []
         for path in sorted({*before, *now}):
-            old, new = before.get(path), now.get(path)
+            old = before.get(path)
+            new = now.get(path)
             if old and new:
                 differs = not old.same_as(new)
             else:
@@ -88,7 +90,8 @@ class Watch:
         ]
 
     def revert(self, path: str) -> Change:
-        old, done = self._entries.get(path), []
+        old = self._entries.get(path)
+        done = []
         try:
             with _folder_of(path, create=True) as folder:
                 if kept := _set_aside(folder, path):

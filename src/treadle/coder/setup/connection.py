@@ -91,5 +91,6 @@ def save(connection: Connection, settings: config.Settings) -> Path:
     path = config.save_personal(
         {"model": connection.model} | (providers if connection.changes else {})
     )
-    settings.model, settings.providers = connection.model, connection.providers(settings)
+    settings.model = connection.model
+    settings.providers = connection.providers(settings)
     return path

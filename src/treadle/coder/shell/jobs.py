@@ -32,7 +32,9 @@ class Job:
         line = " ".join(command[: _DESCRIPTION_LENGTH * 4].split())
         self.description = line[:_DESCRIPTION_LENGTH] + "..." * (len(line) > _DESCRIPTION_LENGTH)
         self.end_reported = False
-        self._started, self._process, self._capture = started, started.process, capture
+        self._started = started
+        self._process = started.process
+        self._capture = capture
         self._stopped = self._timed_out = False
         self._process.bytes_per_second = BYTES_PER_SECOND
         self._follower = asyncio.create_task(self._follow(timeout, on_end))

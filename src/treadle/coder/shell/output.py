@@ -22,12 +22,17 @@ class Capture:
         self._size += len(chunk)
         self._live = _last(LIVE_BYTES, self._live, chunk)
         if room := HEAD_BYTES - len(self._head):
-            self._head, chunk = self._head + chunk[:room], chunk[room:]
+            self._head = self._head + chunk[:room]
+            chunk = chunk[room:]
         self._tail = _last(TAIL_BYTES, self._tail, chunk)
 
     def take(self) -> str:
-        head, tail, size = self._head, self._tail, self._size
-        self._head, self._tail, self._size = b"", b"", 0
+        head = self._head
+        tail = self._tail
+        size = self._size
+        self._head = b""
+        self._tail = b""
+        self._size = 0
         if size == len(head) + len(tail):
             return _as_shown((head + tail).decode(errors="replace"))
         # Cut between lines, where that costs little.
@@ -39,7 +44,8 @@ class Capture:
 
     def take_live(self) -> str:
         """The newest of what has come since the last call, for a person who is watching."""
-        live, self._live = self._live, b""
+        live = self._live
+        self._live = b""
         return _as_shown(self._decoder.decode(live))
 
 

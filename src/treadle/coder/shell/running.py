@@ -33,7 +33,8 @@ class Commands:
     def __init__(
         self, session: CodingSession, on_job_end: Callable[[Workspace, Job], None]
     ) -> None:
-        self._session, self._on_job_end = session, on_job_end
+        self._session = session
+        self._on_job_end = on_job_end
         self._fleet = session.get(Sandbox).fleet
         self._shell = find_program("bash", [str(session.workspace.root)]) or "/bin/sh"
 
@@ -96,7 +97,8 @@ class Commands:
         confined: bool,
     ) -> AsyncIterator[Started]:
         """If the block fails or is cancelled, the command is ended."""
-        argv, variables = shell_argv(self._shell, command), UNATTENDED | variables
+        argv = shell_argv(self._shell, command)
+        variables = UNATTENDED | variables
         launch = self._fleet.foreground(argv, workspace, variables, capture.add, confined=confined)
         async with launch as started:
             try:

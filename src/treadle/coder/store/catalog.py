@@ -67,7 +67,8 @@ def session_path(root: Path, session_id: str) -> Path:
 
 def list_sessions(root: Path, prefix: str = "") -> list[SessionInfo]:
     """The project's sessions whose ids start with `prefix`, the latest to change first."""
-    folder, found = _project_folder(root), []
+    folder = _project_folder(root)
+    found = []
     with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as files:
         for file in files:
             if file.name.endswith(SUFFIX) and file.name.startswith(prefix):

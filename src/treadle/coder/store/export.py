@@ -11,7 +11,8 @@ def write_export(transcript: Transcript, target: Path) -> Path:
     """Write a new file at `target`, or in it if it is a folder. Nothing is ever overwritten."""
     path = target
     if os.path.isdir(target):
-        path, number = target / f"session-{transcript.path.stem}.md", 1
+        path = target / f"session-{transcript.path.stem}.md"
+        number = 1
         while os.path.lexists(path):
             number += 1
             path = target / f"session-{transcript.path.stem}-{number}.md"

@@ -84,10 +84,12 @@ class _ChildSink(Sink):
 
 async def open_store(session: CodingSession) -> Store:
     """Give the session its file, and the conversation that its options ask for."""
-    root, options = session.project.root, session.options
+    root = session.project.root
+    options = session.options
     if options.resume or options.resume_latest:
         file = await asyncio.to_thread(_resume, session)
-        session.conversation, session.usage = file.conversation, file.usage
+        session.conversation = file.conversation
+        session.usage = file.usage
     else:
         file = SessionFile(session_path(root, new_session_id()))
         session.conversation.id = file.path.stem
@@ -117,7 +119,8 @@ def _resume(session: CodingSession) -> SessionFile:
     source = find_session(root, session.options.resume).path
     if session.options.fork:
         original = Transcript(source)
-        file, skipped = open_for_writing(copy_session(root, original)), original.skipped
+        file = open_for_writing(copy_session(root, original))
+        skipped = original.skipped
     else:
         file = open_for_writing(source)
         skipped = file.skipped

@@ -40,7 +40,8 @@ def account_for(vault: Vault, header: Header, entries: list[Entry]) -> TurnRecor
         changes=[],
     )
     changes: dict[bytes, Change] = {}
-    stretch, blind = _Stretch(vault, changes, None, {}), ""
+    stretch = _Stretch(vault, changes, None, {})
+    blind = ""
     began: dict[int, Began] = {}
     for entry in entries:
         if isinstance(entry, Began):
@@ -164,9 +165,11 @@ class _Stretch:
             above = (new.ctime,)
             if not (old and old.is_folder):
                 arrived += above
-        olds, news = self._vault.entries(old), self._vault.entries(new)
+        olds = self._vault.entries(old)
+        news = self._vault.entries(new)
         for name in olds.keys() | news.keys():
-            before, after = olds.get(name), news.get(name)
+            before = olds.get(name)
+            after = news.get(name)
             if before == after:
                 continue
             if not same(before, after):

@@ -102,7 +102,8 @@ class Claim:
         self._save()
 
     def take_notes(self) -> list[str]:
-        notes, self._kept.notes = self._kept.notes, []
+        notes = self._kept.notes
+        self._kept.notes = []
         if notes:
             self._save()
         return notes

@@ -9,7 +9,9 @@ from treadle.coder.undo.service import Undo
 from treadle.errors import ConfigError
 from treadle.llm.text import visible
 
-DRY_RUN, STOP_TASKS, CANCEL = "--dry-run", "--stop-tasks", "--cancel"
+DRY_RUN = "--dry-run"
+STOP_TASKS = "--stop-tasks"
+CANCEL = "--cancel"
 
 
 async def _restore(name: str, session: CodingSession, arguments: str) -> Answer:

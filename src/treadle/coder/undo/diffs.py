@@ -46,14 +46,16 @@ def net_steps(changes: list[Change]) -> dict[bytes, Step]:
 
 def summarise(vault: Vault, changes: list[Change]) -> FilesChanged | None:
     steps = [(path, step) for path, step in net_steps(changes).items() if _about_a_file(step)]
-    files, budget = [], MAX_COUNTED_BYTES
+    files = []
+    budget = MAX_COUNTED_BYTES
     for path, step in steps[:MAX_LISTED]:
         before, after = (None if is_folder(s) else s for s in (step.before, step.after))
         size = sum(state.size for state in (before, after) if state)
         added = removed = None
         if size <= budget:
             budget -= size
-            old, new = text_of(vault, before), text_of(vault, after)
+            old = text_of(vault, before)
+            new = text_of(vault, after)
             if old is not None and new is not None:
                 hunks = lines.hunks(lines.split(old), lines.split(new))
                 added = sum(len(hunk.lines) for hunk in hunks)
@@ -67,7 +69,8 @@ def summarise(vault: Vault, changes: list[Change]) -> FilesChanged | None:
 
 
 def diff_of(vault: Vault, steps: Mapping[bytes, Step]) -> str:
-    parts, size = [], 0
+    parts = []
+    size = 0
     files = [(path, step) for path, step in sorted(steps.items()) if _about_a_file(step)]
     for number, (path, step) in enumerate(files):
         if size > MAX_DIFF_CHARACTERS:
@@ -94,7 +97,8 @@ def _file_diff(vault: Vault, path: bytes, step: Step) -> str:
         head += f"new file mode {after.mode:o}\n"
     if before and after and before.content is not None and before.content == after.content:
         return head
-    old, new = text_of(vault, before), text_of(vault, after)
+    old = text_of(vault, before)
+    new = text_of(vault, after)
     if old is None or new is None:
         return head + "[binary, too large or not saved]\n"
     if old == new:

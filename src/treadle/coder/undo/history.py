@@ -78,7 +78,8 @@ class History:
             record.changes = _changes_of(plan) + done_before
             self._vault.save("undo", record.id, record)
             plan.carry_out()
-            record.changes, record.finished = _changes_of(plan) + done_before, True
+            record.changes = _changes_of(plan) + done_before
+            record.finished = True
             self._vault.save("undo", record.id, record)
         return self._report(plan, turns, redo=False, dry_run=dry_run)
 

@@ -52,7 +52,8 @@ class _Patterns:
         self._by_path = re.compile(b"|".join(by_path) or _NEVER, re.DOTALL).match
 
     def verdict(self, path: bytes, name: bytes) -> bool | None:
-        by_name, by_path = self._by_name(name), self._by_path(path)
+        by_name = self._by_name(name)
+        by_path = self._by_path(path)
         if by_name is None and by_path is None:
             return None
         marks = [match.lastgroup for match in (by_name, by_path) if match]

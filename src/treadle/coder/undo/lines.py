@@ -26,7 +26,8 @@ def hunks(old: list[bytes], new: list[bytes]) -> list[Hunk]:
     shorter = min(len(old), len(new))
     head = next((i for i in range(shorter) if old[i] != new[i]), shorter)
     tail = next((i for i in range(shorter - head) if old[~i] != new[~i]), shorter - head)
-    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    old = old[head : len(old) - tail]
+    new = new[head : len(new) - tail]
     if len(old) + len(new) > _MAX_COMPARED_LINES:
         return [Hunk(head, head + len(old), new)]
     return [
@@ -43,12 +44,14 @@ def merge(base: bytes, one: bytes, other: bytes) -> bytes | None:
     others = [_widest(hunk, lines) for hunk in hunks(lines, split(other))]
     both = sorted([*ones, *(change for change in others if change not in ones)])
     merged: list[bytes] = []
-    done, reached = 0, -1
+    done = 0
+    reached = -1
     for low, high, hunk in both:
         if low <= reached:
             return None
         merged += lines[done : hunk.start] + hunk.lines
-        done, reached = hunk.end, high
+        done = hunk.end
+        reached = high
     return b"".join(merged + lines[done:])
 
 
@@ -57,7 +60,8 @@ def _widest(hunk: Hunk, lines: list[bytes]) -> tuple[int, int, Hunk]:
 
     Guessing wrong would move or drop someone's line, so all of that range counts as touched.
     """
-    low, high = hunk.start, hunk.end
+    low = hunk.start
+    high = hunk.end
     block = hunk.lines or lines[low:high]
     if low == high or not hunk.lines:
         while low and lines[low - 1] == block[(low - 1 - hunk.start) % len(block)]:
@@ -78,7 +82,8 @@ def unified(old: list[bytes], new: list[bytes]) -> bytes:
     out: list[bytes] = []
     shift = 0
     for group in groups:
-        start, end = max(group[0].start - _CONTEXT, 0), min(group[-1].end + _CONTEXT, len(old))
+        start = max(group[0].start - _CONTEXT, 0)
+        end = min(group[-1].end + _CONTEXT, len(old))
         growth = sum(len(hunk.lines) - (hunk.end - hunk.start) for hunk in group)
         ranges = _range(start, end - start), _range(start + shift, end - start + growth)
         out.append(b"@@ -%s +%s @@\n" % ranges)

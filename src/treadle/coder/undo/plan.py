@@ -135,7 +135,8 @@ class Plan:
                 self.merged.add(path)
 
     def _revert(self, now: State | None, step: Step) -> State | None:
-        before, after = step.before, step.after
+        before = step.before
+        after = step.after
         if same(now, before):
             return now
         if now and now.skipped:
@@ -170,7 +171,8 @@ class Plan:
             if step.before and step.before.is_file and step.before.content
         }
         for path, step in list(self.steps.items()):
-            now, wanted = step.before, step.after
+            now = step.before
+            wanted = step.after
             if now and now.content in stranded and not (wanted and wanted.content == now.content):
                 del self.steps[path]
                 self.left[path] = Left("conflict", "it came from a file that stays", wanted)
@@ -202,7 +204,8 @@ def _saved_content(state: State | None) -> bytes:
 
 
 def _why_unsaved(step: Step) -> str:
-    before, after = step.before, step.after
+    before = step.before
+    after = step.after
     if before and before.skipped:
         return before.skipped
     if after is None or (after.is_file and before and before.is_file):

@@ -113,7 +113,8 @@ class Recorder:
 
     def _finish(self, background: bool, commands: set[int]) -> FilesChanged | None:
         assert self._open is not None
-        (vault, recording), self._open = self._open, None
+        (vault, recording) = self._open
+        self._open = None
         with self._held.pop_all():
             turn = recording.finish(background)
             if commands:
@@ -132,20 +133,23 @@ class Recorder:
             await self._snapshot(recording)
         elif before_command or recording.stale:
             # What the user has changed meanwhile must not pass for the work of this call.
-            entries, pause = recording.last.entries, time.monotonic() - self._paused_at
+            entries = recording.last.entries
+            pause = time.monotonic() - self._paused_at
             if entries <= SMALL or pause >= entries * PAUSE_PER_ENTRY:
                 await self._snapshot(recording)
         return recording
 
     def _start(self) -> Recording:
-        session, settings = self._session, self._session.settings.undo
+        session = self._session
+        settings = self._session.settings.undo
         with ExitStack() as held:
             vault = held.enter_context(closing(Vault(self._folder)))
             recover(vault, self._root, settings, self._sessions)
             expire_if_due(vault, settings.keep_days)
             prompt, started = self._label()
             if started <= self._started:  # that turn has had its record
-                prompt, started = "(background work)", time.time_ns()
+                prompt = "(background work)"
+                started = time.time_ns()
             self._started = started
             recording = Recording.start(
                 vault, self._root, settings, session.id, prompt, self._started
@@ -153,7 +157,8 @@ class Recorder:
             held.callback(recording.close)
             if self._blind:
                 recording.write(Blind(self._blind))
-            self._held, self._open = held.pop_all(), (vault, recording)
+            self._held = held.pop_all()
+            self._open = (vault, recording)
         return recording
 
     async def _snapshot(self, recording: Recording) -> None:

@@ -89,7 +89,8 @@ class Recording:
 
     def finish(self, background: bool, *, crashed: bool = False) -> TurnRecord | None:
         """Store the turn's record, if it has anything to undo. A failure leaves the journal."""
-        header, turn = next(iter(self._journal.entries), None), None
+        header = next(iter(self._journal.entries), None)
+        turn = None
         if isinstance(header, Header) and self.called:
             end = self._journal.last_alive + 1 if crashed else fence(self._journal.fd)
             for call in list(self._open):
@@ -122,7 +123,8 @@ class Recording:
 
     def _follow(self, entry: object) -> None:
         if isinstance(entry, Began):
-            self._open[entry.call], self.called = entry, True
+            self._open[entry.call] = entry
+            self.called = True
             self.stale |= entry.files is None
         elif isinstance(entry, Ended):
             self._open.pop(entry.call, None)

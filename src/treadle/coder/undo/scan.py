@@ -138,7 +138,8 @@ class _Scan:
             facts = (rules.key, limit, list(listing), list(map(_STAMP, listing.values())))
             signature = hashlib.sha256(msgpack.encode(facts)).digest()
             if signature == old.signature:
-                tree, names = old, list(old.folders)
+                tree = old
+                names = list(old.folders)
             else:
                 tree = self._files(fd, prefix, rules, listing, old, signature)
                 names = [n for n, info in listing.items() if stat.S_ISDIR(info.st_mode)]
@@ -165,7 +166,8 @@ class _Scan:
             self.entries += len(names)
             if self.entries > (most := self._settings.max_files):
                 raise TooLargeError(f"more than {most:,} files (the `undo.max_files` setting)")
-        listing, lstat = {}, os.lstat
+        listing = {}
+        lstat = os.lstat
         for name in names:
             try:
                 listing[name] = lstat(name, dir_fd=fd)
@@ -183,7 +185,8 @@ class _Scan:
     def _files(
         self, fd: int, prefix: bytes, rules: Rules, listing: Listing, old: Tree, signature: bytes
     ) -> Tree:
-        known, files = self._vault.files(old), {}
+        known = self._vault.files(old)
+        files = {}
         for name, info in listing.items():
             if name == b".git":
                 files[name] = _REPOSITORY
@@ -235,7 +238,8 @@ class _Scan:
         parent: Tree,
         inside_ignored: bool,
     ) -> State:
-        path, was = prefix + name, parent.folders.get(name)
+        path = prefix + name
+        was = parent.folders.get(name)
         ignored = inside_ignored
         if not inside_ignored and rules.excludes(prefix, name, True):
             rules = rules.excluding_all()

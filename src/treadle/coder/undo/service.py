@@ -92,7 +92,8 @@ class Undo(Guardrail):
         return self._recorded(ctx.deps.resolve(path) if isinstance(path, str) else None)
 
     async def wrap_turn(self, turn: Turn, proceed: Proceed) -> Result[Any]:
-        session, timer = self._session, None
+        session = self._session
+        timer = None
 
         def on_event(event: Event) -> None:
             nonlocal timer
@@ -186,7 +187,8 @@ class Undo(Guardrail):
     # The claim
 
     async def _take_claim(self) -> Claim:
-        session, deadline = self._session, time.monotonic() + _CLAIM_SECONDS
+        session = self._session
+        deadline = time.monotonic() + _CLAIM_SECONDS
         while self._claim is None:
             self._claim = Claim.take(session.project.root, session.id)
             if self._claim:
@@ -245,7 +247,8 @@ class Undo(Guardrail):
         from treadle.coder.undo.history import open_history
 
         def work() -> T:
-            root, settings = self._session.project.root, self._session.settings.undo
+            root = self._session.project.root
+            settings = self._session.settings.undo
             with open_history(root, settings, self._session.id, self._inherited) as history:
                 return act(history)
 

@@ -28,7 +28,8 @@ ID_SIZE = 32
 _COMPRESS_FROM = 512
 _BATCH = 2 << 20
 _BUSY_SECONDS = 60
-_PLAIN, _ZLIB = b"\0", b"\1"
+_PLAIN = b"\0"
+_ZLIB = b"\1"
 _SCHEMA = f"""
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
@@ -112,7 +113,8 @@ class Vault:
 
     def trees_from(self, key: bytes) -> dict[bytes, Tree]:
         """A tree and all below it, by id."""
-        trees, waiting = {}, [key]
+        trees = {}
+        waiting = [key]
         while waiting:
             key = waiting.pop()
             trees[key] = tree = self.tree(key)
@@ -139,7 +141,8 @@ class Vault:
                     self._db.executemany(
                         f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", rows.items()
                     )
-            self._pending, self._pending_size = {"objects": {}, "trees": {}}, 0
+            self._pending = {"objects": {}, "trees": {}}
+            self._pending_size = 0
 
     def keep_only(self, wanted: set[bytes]) -> None:
         self.flush()

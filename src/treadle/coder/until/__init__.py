@@ -44,7 +44,8 @@ async def _until(arguments: str) -> Answer:
     if option := re.match(r"--attempts(?:[= ]\s*(\S*)|$)\s*", arguments):
         if not re.fullmatch(r"[1-9]\d{0,5}", option[1] or ""):
             raise ConfigError("--attempts takes a whole number above zero")
-        attempts, arguments = int(option[1]), arguments[option.end() :]
+        attempts = int(option[1])
+        arguments = arguments[option.end() :]
     quoted = re.fullmatch(r"""(["'`])(.*?)\1(?:\s+(.*))?""", arguments, re.DOTALL)
     command, task = (quoted[2], quoted[3]) if quoted else (arguments, None)
     if not command.strip():

@@ -47,7 +47,8 @@ class CheckFiles:
         """Each file that differs from when they were remembered, and how."""
         if self._before is None:
             return []
-        before, now = self._before, await self._digests()
+        before = self._before
+        now = await self._digests()
         changes = []
         for path in sorted(before.keys() | now.keys()):
             if before.get(path) != now.get(path):

@@ -34,7 +34,10 @@ class CheckedTurn(Goal):
     def __init__(self, session: CodingSession, turn: Turn, command: str, proceed: Proceed) -> None:
         if not command.strip():
             raise ConfigError("the check's command is empty, so it could never fail")
-        self._session, self._turn, self._command, self._proceed = session, turn, command, proceed
+        self._session = session
+        self._turn = turn
+        self._command = command
+        self._proceed = proceed
         self._attempts = DEFAULT_ATTEMPTS if turn.attempts is None else turn.attempts
         self._files = CheckFiles(command, session.workspace)
         self._changed: list[str] = []
@@ -42,7 +45,8 @@ class CheckedTurn(Goal):
         self.left = self._attempts  #: counting the one in hand
 
     async def run(self) -> Result[Any]:
-        session, turn = self._session, self._turn
+        session = self._session
+        turn = self._turn
         async with turn.cancel.scope(turn.budget.seconds_left):
             await self._files.remember()
         task = turn.blocks
@@ -83,12 +87,14 @@ class CheckedTurn(Goal):
         return result
 
     async def _report(self, report: Report) -> None:
-        judgement, session = report.judgement, self._session
+        judgement = report.judgement
+        session = self._session
         async with self._turn.cancel.scope():
             self._changed = await self._files.changed()
         passed = None if judgement is None else isinstance(judgement, Done)
         feedback = judgement.feedback if isinstance(judgement, Retry) else ""
-        number, seconds = report.number, round(report.seconds, 3)
+        number = report.number
+        seconds = round(report.seconds, 3)
         await session.emit(
             AttemptEnd(
                 number, self._attempts, self._command, passed, feedback, seconds, self._changed

@@ -82,7 +82,8 @@ async def _read(response: httpx2.Response, url: httpx2.URL) -> str:
         if len(body) > MAX_BYTES:
             break
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-    data, charset = bytes(body[:MAX_BYTES]), response.charset_encoding
+    data = bytes(body[:MAX_BYTES])
+    charset = response.charset_encoding
     text = await in_thread(page_text, data, media_type, charset, str(url))
     cut = f"\n\n[The page was cut off at {MAX_BYTES // 1_000_000} MB.]"
     return text + cut if len(body) > MAX_BYTES else text

@@ -68,7 +68,8 @@ class Web:
         if fresh or fetched is None or time.monotonic() - fetched > CACHE_SECONDS:
             target = await locate(url, self.resolver)
             await self._confirm_private(target, ctx)
-            fetched, text = time.monotonic(), await fetch(target, self.transport)
+            fetched = time.monotonic()
+            text = await fetch(target, self.transport)
         self._pages[url] = fetched, text
         for old in list(self._pages)[:-CACHED_PAGES]:
             del self._pages[old]

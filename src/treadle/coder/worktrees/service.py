@@ -126,7 +126,8 @@ class Worktrees:
 
     async def _take_back(self, worktree: Worktree, loan: Loan, base: str, message: str) -> None:
         await worktree.commit(message)
-        changed, work = await worktree.changed_since(base), await worktree.work()
+        changed = await worktree.changed_since(base)
+        work = await worktree.work()
         lines = []
         if changed:
             lines += [

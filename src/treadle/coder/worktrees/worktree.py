@@ -78,7 +78,8 @@ class Worktree:
             ]
         update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
         await git(*update, input=_listed(paths))
-        tip, tree = await git("rev-parse", self._ref), await git("write-tree")
+        tip = await git("rev-parse", self._ref)
+        tree = await git("write-tree")
         if tree != await git("rev-parse", f"{tip}^{{tree}}"):
             known = await git.ask("var", "GIT_COMMITTER_IDENT")
             author = (

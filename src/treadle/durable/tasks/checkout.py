@@ -34,7 +34,9 @@ class Checkout:
     def __init__(self, folder: Path) -> None:
         self.root = folder / WORK
         self.base = ""
-        self._folder, self._own, self._patch = folder, folder / "base.git", folder / "patch"
+        self._folder = folder
+        self._own = folder / "base.git"
+        self._patch = folder / "patch"
         # With no settings, there is no filter or driver that `.gitattributes` could name.
         self._bare_settings = {"GIT_CONFIG_GLOBAL": _NOTHING, "GIT_CONFIG_SYSTEM": _NOTHING}
         self._git = Git(

@@ -61,16 +61,21 @@ class Journal(Sink):
         state = self.conversation.state.get(SECTION, {}) if self.conversation else {}
         self.progress = msgspec.convert(state, Progress)
         self.changes = Changes(checkout.base)
-        self._store, self._files, self._checkout = store, files, checkout
+        self._store = store
+        self._files = files
+        self._checkout = checkout
         self._sink = CheckpointSink(store, run, self._budget, KIND)
         self._began = time.monotonic() - self.progress.seconds
         self._writing = asyncio.Lock()
-        self._tree, self._stale = "", True
+        self._tree = ""
+        self._stale = True
 
     async def wrap_turn(self, turn: Turn, proceed: Proceed) -> Result[Any]:
         """Start the turn's budget from what earlier workers spent."""
-        budget, limits = turn.budget, turn.budget.limits
-        budget.usage, budget.rounds = self._budget.usage, self._budget.rounds
+        budget = turn.budget
+        limits = turn.budget.limits
+        budget.usage = self._budget.usage
+        budget.rounds = self._budget.rounds
         budget.parent = self._budget
         self._began = time.monotonic() - self.progress.seconds
         if limits.seconds is not None:
@@ -85,7 +90,8 @@ class Journal(Sink):
         if isinstance(event, AttemptEnd) and event.passed is not None and not event.agent:
             progress = self.progress
             progress.attempts += 1
-            progress.passed, progress.feedback = event.passed, event.feedback
+            progress.passed = event.passed
+            progress.feedback = event.feedback
         # Any call may change files, if only through a hook. So may a check, and a child's call.
         self._stale |= isinstance(event, ToolEnd | AttemptEnd)
         own = event.type in WRITTEN_AHEAD and not event.agent and not isinstance(event, Done)
@@ -93,7 +99,8 @@ class Journal(Sink):
             await self._save(conversation)
 
     async def close(self, result: Result[Any]) -> None:
-        self._stale, self.progress.text = True, result.text
+        self._stale = True
+        self.progress.text = result.text
         await self._save(result.conversation, result)
 
     async def _save(self, conversation: Conversation, done: Result[Any] | None = None) -> None:
@@ -119,4 +126,5 @@ class Journal(Sink):
         files = Checkpoint(run_id=self._files.run_id, kind="files", log=[changes])
         self._tree = ""  # a write that is cancelled may still land
         await self._store.save(files, self._files)
-        self.changes, self._tree = changes, tree
+        self.changes = changes
+        self._tree = tree

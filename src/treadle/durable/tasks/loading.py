@@ -65,9 +65,12 @@ def _decode(data: bytes, name: str) -> str:
 def _values(text: str) -> Iterator[tuple[int, Any]]:
     """Each JSON value, or the error in its place, with its first line."""
     decode = json.JSONDecoder(object_pairs_hook=_members).raw_decode
-    end, counted, line = 0, 0, 1
+    end = 0
+    counted = 0
+    line = 1
     while (between := _BETWEEN.match(text, end)) and (start := between.end()) < len(text):
-        line, counted = line + text.count("\n", counted, start), start
+        line = line + text.count("\n", counted, start)
+        counted = start
         try:
             value, end = decode(text, start)
         except (ValueError, RecursionError) as error:

@@ -23,7 +23,9 @@ def summary(job: Job) -> dict[str, Any]:
 
 async def write_results(store: Store, job: Job, folder: Path) -> None:
     """`NAME.json`, and `NAME.patch`: for a task that was cut short, its changes until then."""
-    name, fields, patch = job.id.partition("/")[2].replace("/", "_") or job.id, summary(job), None
+    name = job.id.partition("/")[2].replace("/", "_") or job.id
+    fields = summary(job)
+    patch = None
     if job.kind == KIND and job.output and job.status != "cancelled":
         patch = msgspec.convert(job.output, Report).patch
     elif changes := await stored_changes(store, job.id):

@@ -59,8 +59,10 @@ async def run_task(
         if stored and stored.status in ("completed", "limit", "blocked"):
             # Its worker died on the finishing line.
             result: Result[Any] = Result(reason="completed", conversation=session.conversation)
-            result.reason, result.text = stored.status, journal.progress.text
-            result.cause, result.error = stored.state.get("cause"), stored.state.get("error")
+            result.reason = stored.status
+            result.text = journal.progress.text
+            result.cause = stored.state.get("cause")
+            result.error = stored.state.get("error")
         else:
             result = await _work(session, task, journal)
         await journal.close(result)
@@ -112,7 +114,8 @@ def _reviewer(answers: list[Review], unattended: bool) -> Reviewer:
 
 
 def _report(journal: Journal, model: str | None) -> Report:
-    changes, progress = journal.changes, journal.progress
+    changes = journal.changes
+    progress = journal.progress
     return Report(
         base=changes.base,
         patch_base64=changes.patch_base64,

@@ -105,15 +105,15 @@ class Adapter:
 
     async def info(self) -> ModelInfo:
         stated = self.endpoint.stated
-        window, price = (
-            stated.context_window,
-            stated.price or (FREE if self.endpoint.free else None),
-        )
+        window = stated.context_window
+        price = stated.price or (FREE if self.endpoint.free else None)
         if not (window and price) and (listing := await self._listed()):
-            window, price = window or listing.context_window, price or listing.price()
+            window = window or listing.context_window
+            price = price or listing.price()
         if not window and not self._asked_window:
             try:
-                self._window, self._asked_window = await self.ask_window(), True
+                self._window = await self.ask_window()
+                self._asked_window = True
             except ProviderError as error:
                 self._asked_window = error.kind != "connection"  # it may yet be started
         return ModelInfo(window or self._window, stated.max_output_tokens, price)
@@ -145,7 +145,8 @@ class Adapter:
             self._transcripts.put(request.cache_key, kept)
 
     async def stream(self, request: Request, body: bytes, draft: Draft, emit: Emit) -> None:
-        url, headers = self.url(), await self.headers(request)
+        url = self.url()
+        headers = await self.headers(request)
         await self.client.stream(url, headers, body, self.framing(), draft, emit, self._load_prices)
 
     async def fetch(self, path: str, body: Json | None = None, *, root: bool = False) -> Any:
@@ -163,7 +164,8 @@ class Adapter:
             max_output_tokens=self._output_limit(request.max_output_tokens),
         )
         tools, names = await self._encoded_tools(request.tools, emit)
-        body, draft = self._encode(request, tools, transcript), self.new_draft()
+        body = self._encode(request, tools, transcript)
+        draft = self.new_draft()
         await self.stream(request, body, draft, emit)
         blocks, stop = draft.finish()
         if names:
@@ -190,7 +192,8 @@ class Adapter:
         encoded: dict[str, Json] = {}
         for spec in specs:
             try:
-                name, schema = wire_name(spec.name), object_schema(spec.parameters)
+                name = wire_name(spec.name)
+                schema = object_schema(spec.parameters)
                 encoded.setdefault(name, self.encode_tool(name, spec.description, schema))
             except UnusableSchemaError as error:
                 text = f"The tool {spec.name} is not offered to {self.name}: {error}"
@@ -212,17 +215,20 @@ class Adapter:
         self, error: ServerError, request: Request, rules: Rules, emit: Emit
     ) -> Rules | None:
         """The rules for another try, if the rejection names something that we can do without."""
-        count, effort = len(request.messages), self._effort(request.effort)
+        count = len(request.messages)
+        effort = self._effort(request.effort)
         if error.status == 404 and not error.mentions("item with id|image"):
             return None
         if self.adjust_to(error, replace(request, effort=effort)):
             self._revision += 1
             return rules
         if error.mentions(_BAD_THINKING) and rules.thinking_from < count:
-            change, rules = "without its earlier reasoning", replace(rules, thinking_from=count)
+            change = "without its earlier reasoning"
+            rules = replace(rules, thinking_from=count)
         elif error.mentions(_BAD_IMAGE) and _has_images(request.messages[rules.images_from :]):
             # Thinking is bound to the prefix that it followed, and the prefix changes here.
-            change, rules = "without images", replace(rules, images_from=count, thinking_from=count)
+            change = "without images"
+            rules = replace(rules, images_from=count, thinking_from=count)
         elif error.mentions(_BAD_EFFORT) and effort:
             about_level = re.search(rf"\b{effort}\b|disabled", error.said)
             milder = self._efforts[effort] = _MILDER.get(effort) if about_level else None

@@ -99,7 +99,8 @@ class Anthropic(Adapter):
         return True
 
     def _thinking(self, effort: Effort | None, limit: int) -> Json:
-        version, model = self._version, self.endpoint.model
+        version = self._version
+        model = self.endpoint.model
         adaptive: Json = {"type": "adaptive"}
         if version >= (4, 7):
             adaptive["display"] = "summarized"
@@ -231,7 +232,8 @@ class AnthropicDraft(Draft):
                 part = self.add("thinking", block)
             case "tool_use":
                 part = self.add("call")
-                part.name, part.wire_id = block.get("name") or "", block.get("id")
+                part.name = block.get("name") or ""
+                part.wire_id = block.get("id")
                 self._inputs[part] = block.get("input")
             case _:
                 part = self.add("opaque", block)

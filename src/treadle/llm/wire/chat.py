@@ -88,7 +88,8 @@ class Chat(Adapter):
             rf"(unsupported|unknown|unrecognized|extra).*{dialect.limit_field}"
         ):
             other = "max_completion_tokens" if dialect.limit_field == "max_tokens" else "max_tokens"
-            self._dialect, self._swapped_limit_field = replace(dialect, limit_field=other), True
+            self._dialect = replace(dialect, limit_field=other)
+            self._swapped_limit_field = True
         elif not dialect.signed_calls and error.mentions("missing a thought.signature"):
             self._dialect = replace(dialect, signed_calls=True)  # Gemini, behind a gateway
         elif dialect.replay_reasoning == "as_sent" and error.mentions(
@@ -278,7 +279,8 @@ class ChatDraft(TaggedDraft):
 
     def _take_call(self, fragment: Json) -> None:
         function = fragment.get("function") or {}
-        name, wire_id = function.get("name") or "", str(fragment.get("id") or "") or None
+        name = function.get("name") or ""
+        wire_id = str(fragment.get("id") or "") or None
         arguments = arguments_text(function.get("arguments"))
         part = self._continued(fragment.get("index"), wire_id, name, arguments)
         if part is None:
@@ -319,7 +321,8 @@ def _replaces(arguments: str, part: Part) -> bool:
 
 
 def _usage(usage: Json) -> Usage:
-    prompt, output = number_at(usage, "prompt_tokens"), number_at(usage, "completion_tokens")
+    prompt = number_at(usage, "prompt_tokens")
+    output = number_at(usage, "completion_tokens")
     read = number_at(usage, "prompt_tokens_details", "cached_tokens")
     read = read or number_at(usage, "prompt_cache_hit_tokens") or number_at(usage, "cached_tokens")
     written = number_at(usage, "prompt_tokens_details", "cache_write_tokens")

@@ -101,7 +101,8 @@ class Client:
 
     async def lines(self, url: str, headers: Mapping[str, str], body: Json) -> AsyncGenerator[Json]:
         """POST `body`, and yield each line of JSON. Raises `ProviderError`."""
-        frames, seconds = Lines(), self._endpoint.stall_timeout
+        frames = Lines()
+        seconds = self._endpoint.stall_timeout
         try:
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(seconds):
@@ -135,7 +136,8 @@ class Client:
     async def _read(
         self, reply: Response, frames: Lines, draft: Draft, emit: Emit, watch: "_Watch"
     ) -> None:
-        events, size = draft.events, 0
+        events = draft.events
+        size = 0
         try:
             async for chunk in reply.chunks:
                 if draft.ended:

@@ -75,7 +75,9 @@ class Draft:
 
     def add_whole_call(self, name: str, arguments: Any, wire_id: str | None) -> Part:
         part = self.add("call")
-        part.name, part.wire_id, part.whole = name, wire_id, True
+        part.name = name
+        part.wire_id = wire_id
+        part.whole = True
         part.pieces.append(arguments_text(arguments))
         return part
 
@@ -129,7 +131,9 @@ def make_call(
 
 def is_unfinished(text: str) -> bool:
     """Whether JSON, or something like it, ends inside a string, an object or an array."""
-    depth, quote, escaped = 0, "", False
+    depth = 0
+    quote = ""
+    escaped = False
     for character in text:
         if escaped:
             escaped = False

@@ -103,7 +103,8 @@ class Gemini(Adapter):
         first_call = next((part for part in reply if "functionCall" in part), None)
         if first_call and not 0 < self._version < 3:
             first_call.setdefault("thoughtSignature", NO_SIGNATURE)
-        responses, prompt = [], []
+        responses = []
+        prompt = []
         for call, result in exchange.results:
             response = _call_fields(call)
             response["response"] = {"error" if result.is_error else "output": result.output}
@@ -207,8 +208,10 @@ class GeminiDraft(Draft):
         # The prompt is counted once, as callers read the size of the context from it.
         output = self.usage.output_tokens + count("candidates", "thoughts")
         if self.usage.prompt_tokens:
-            fresh, cached = self.usage.input_tokens, self.usage.cache_read_tokens
-        self.usage, self._counts = Usage(fresh, output, cached, 0, None), {}
+            fresh = self.usage.input_tokens
+            cached = self.usage.cache_read_tokens
+        self.usage = Usage(fresh, output, cached, 0, None)
+        self._counts = {}
 
     def _take_part(self, part: Json) -> None:
         """A signature must go back on the part that it came on, so a signed part stands alone."""
@@ -237,6 +240,7 @@ class GeminiDraft(Draft):
             self._refuse(reason)
 
     def _refuse(self, reason: str) -> None:
-        self.stop, self.calls_unsafe = "refusal", True
+        self.stop = "refusal"
+        self.calls_unsafe = True
         if not any(part.kind == "text" for part in self.parts):
             self.write(self.add("text"), f"(Gemini blocked this: {reason})")

@@ -2,7 +2,8 @@
 
 from treadle.llm.wire.draft import Draft
 
-OPEN, CLOSE = "<think>", "</think>"
+OPEN = "<think>"
+CLOSE = "</think>"
 
 
 class TaggedDraft(Draft):
@@ -17,7 +18,8 @@ class TaggedDraft(Draft):
         if self._state == "text":
             self.write(self.latest("text"), piece)
             return
-        text, self._held = self._held + piece, ""
+        text = self._held + piece
+        self._held = ""
         if self._state == "start":
             if OPEN.startswith(text.lstrip()):
                 self._held = text
@@ -39,6 +41,7 @@ class TaggedDraft(Draft):
             self.write(self.latest("text"), text)
 
     def flush(self) -> None:
-        held, self._held = self._held, ""
+        held = self._held
+        self._held = ""
         if held and held.strip() != OPEN:
             self.write(self.latest("thinking" if self._state == "thinking" else "text"), held)

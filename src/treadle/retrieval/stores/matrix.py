@@ -35,7 +35,9 @@ class Matrix:
 
     def keep(self, keys: Collection[int]) -> None:
         """Drop every other row, closing the gaps in place."""
-        width, read, written = self.dimensions, 0, 0
+        width = self.dimensions
+        read = 0
+        written = 0
         with memoryview(self._values) as values:
             for is_kept, run in groupby(self._keys, keys.__contains__):
                 length = len(list(run)) * width
@@ -65,7 +67,8 @@ class Matrix:
         else:
             rows = keys.searchsorted(np.sort(np.fromiter(among, np.int64)))
             few = len(rows) < _FEW * len(keys)
-            keys, scores = keys[rows], matrix[rows] @ vector if few else (matrix @ vector)[rows]
+            keys = keys[rows]
+            scores = matrix[rows] @ vector if few else (matrix @ vector)[rows]
         best = np.argpartition(scores, -min(limit, len(scores)))[-limit:]
         best = best[np.lexsort((best, -scores[best]))]
         return dict(zip(keys[best].tolist(), scores[best].tolist(), strict=True))

@@ -49,7 +49,8 @@ class MemoryVectorStore(BlockingStore):
         return set(self._keys)
 
     def _search(self, vector: Vector, limit: int, filter: Condition | None) -> list[Document]:
-        entries, among = self._entries, None
+        entries = self._entries
+        among = None
         if len(self._matrix) > len(entries):
             self._matrix.keep(entries)
         if filter is not None:

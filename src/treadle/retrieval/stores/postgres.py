@@ -103,7 +103,8 @@ class PgVectorStore(BlockingStore):
         with cursor.copy(f"COPY {self._table} ({columns}) FROM STDIN") as copy:
             for id, entries in documents.items():
                 for entry in entries:
-                    chunk, vector = entry.chunk, _json(list(entry.vector))
+                    chunk = entry.chunk
+                    vector = _json(list(entry.vector))
                     copy.write_row((id, chunk.id, chunk.text, _json(chunk.metadata), vector))
 
     def _load(self, ids: Sequence[str]) -> dict[str, list[Entry]]:

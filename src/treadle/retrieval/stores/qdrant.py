@@ -120,7 +120,8 @@ class QdrantStore(BlockingStore):
     def _scroll(self, condition: "models.FieldCondition", **options: Any) -> Iterator[Any]:
         from qdrant_client import models
 
-        passing, offset = models.Filter(must=[condition]), None
+        passing = models.Filter(must=[condition])
+        offset = None
         while True:
             points, offset = self._client.scroll(
                 self._collection, passing, limit=PAGE, offset=offset, **options
@@ -206,7 +207,8 @@ def _translate(condition: Condition) -> "models.Filter":
 def _equals(key: str, value: Scalar) -> "models.FieldCondition":
     from qdrant_client import models
 
-    field, value = _field(key, value), _plain(value)
+    field = _field(key, value)
+    value = _plain(value)
     if isinstance(value, float):
         return models.FieldCondition(key=field, range=models.Range(gte=value, lte=value))
     return models.FieldCondition(key=field, match=models.MatchValue(value=value))

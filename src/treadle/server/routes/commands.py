@@ -23,7 +23,8 @@ async def list_commands(call: Call) -> bodies.Commands:
 @operations.add("POST", f"{SESSION}/commands/{{name}}", {200: bodies.Answer}, bodies.RunCommand)
 async def run_command(call: Call, body: bodies.RunCommand) -> bodies.Answer:
     """Run a slash command, and the turn or session that it asks for."""
-    loaded, name = call.loaded, call.request.path_params["name"]
+    loaded = call.loaded
+    name = call.request.path_params["name"]
     session = loaded.session
     if (command := session.find_command(name)) is None:
         raise RefusedError("not_found", f"there is no command {name!r}")

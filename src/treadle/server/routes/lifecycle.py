@@ -98,7 +98,8 @@ async def unload_session(call: Call) -> None:
 async def list_messages(call: Call, query: bodies.History) -> bodies.Messages:
     """The messages that the model sees now, or with `all` every one that was stored."""
     loaded = call.loaded
-    seq, messages = loaded.feed.seq, list(loaded.session.conversation.messages)
+    seq = loaded.feed.seq
+    messages = list(loaded.session.conversation.messages)
     if query.all:
         messages = [entry.message for entry in await _entries(loaded)]
     return bodies.Messages(messages, seq)

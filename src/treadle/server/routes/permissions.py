@@ -19,7 +19,8 @@ async def list_permissions(call: Call) -> Permissions:
 )
 async def answer_permission(call: Call, body: Decide) -> Remembered | None:
     """Allow, edit or deny a call. With `always`, the answer says whether a rule was saved."""
-    session, reviews = call.loaded.session, call.loaded.reviews
+    session = call.loaded.session
+    reviews = call.loaded.reviews
     if (body.always or body.patch) and not body.allow:
         raise ConfigError("`always` and `patch` need `allow` to be true")
     if body.always and body.patch:

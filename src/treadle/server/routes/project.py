@@ -20,7 +20,8 @@ async def health(call: Call) -> Health:
 @operations.add("GET", "/v1/info", {200: Info})
 async def info(call: Call) -> Info:
     """The version, the folder, and what a new session would find."""
-    sessions, project = call.sessions, call.sessions.project
+    sessions = call.sessions
+    project = call.sessions.project
     # Only what the sandbox needs is installed: a whole session would run hooks and start servers.
     async with CodingSession(project, Options(), None) as probe:
         await probe.models.choose_default(sessions.defaults.model)

@@ -43,7 +43,8 @@ class EventStream(StreamingResponse):
 @operations.add("GET", f"{SESSION}/events", {200: EventStream}, Position)
 async def stream_events(call: Call, query: Position) -> EventStream:
     """The events from now on, or from after `Last-Event-ID`, or else `after`."""
-    loaded, after = call.loaded, query.after
+    loaded = call.loaded
+    after = query.after
     if last_id := call.request.headers.get("last-event-id"):
         after = parse_text({"after": last_id}, Position, "Last-Event-ID").after
     if loaded.streams >= MAX_STREAMS:

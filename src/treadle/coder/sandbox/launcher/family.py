@@ -85,7 +85,8 @@ def end_descendants(spared: set[int] | None = None, groups: list[int] | None = N
     first = targets()
     send(first, signal.SIGTERM)
     send(first, signal.SIGCONT)
-    started, pause = time.monotonic(), 0.001
+    started = time.monotonic()
+    pause = 0.001
     while (waited := time.monotonic() - started) < 3 * GRACE_SECONDS:
         if not send(targets(), 0 if waited < GRACE_SECONDS else signal.SIGKILL):
             return

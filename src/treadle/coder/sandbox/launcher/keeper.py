@@ -27,7 +27,8 @@ def keep(control: int, output: int, woken: int) -> None:
     poller = select.poll()
     poller.register(control, select.POLLIN)
     poller.register(woken, select.POLLIN)
-    alive, stopped = True, False
+    alive = True
+    stopped = False
     try:
         while alive and not stopped:
             ready = dict(poller.poll(200 if groups else None))

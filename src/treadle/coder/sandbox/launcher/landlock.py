@@ -7,16 +7,28 @@ import struct
 from .linux import call
 
 #: The first versions that can do each thing.
-TRUNCATION, DEVICE_CONTROL, SCOPES, SOCKET_PATHS = 3, 5, 6, 9
+TRUNCATION = 3
+DEVICE_CONTROL = 5
+SCOPES = 6
+SOCKET_PATHS = 9
 #: Before this, no file could be moved to another folder, which ordinary work needs.
 OLDEST_USABLE = 2
 
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_EXECUTE, _WRITE, _READ, _LIST = 1 << 0, 1 << 1, 1 << 2, 1 << 3
+_CREATE_RULESET = 444
+_ADD_RULE = 445
+_RESTRICT_SELF = 446
+_EXECUTE = 1 << 0
+_WRITE = 1 << 1
+_READ = 1 << 2
+_LIST = 1 << 3
 _MAKE_DEVICES = 1 << 6 | 1 << 11
-_MOVE, _TRUNCATE, _CONTROL, _CONNECT = 1 << 13, 1 << 14, 1 << 15, 1 << 16
+_MOVE = 1 << 13
+_TRUNCATE = 1 << 14
+_CONTROL = 1 << 15
+_CONNECT = 1 << 16
 _FOR_FILES = _EXECUTE | _WRITE | _READ | _TRUNCATE | _CONTROL
-_ABSTRACT_SOCKETS, _SIGNALS = 1 << 0, 1 << 1
+_ABSTRACT_SOCKETS = 1 << 0
+_SIGNALS = 1 << 1
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")
 
 

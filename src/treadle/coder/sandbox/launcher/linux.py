@@ -4,8 +4,11 @@ import ctypes
 import os
 import struct
 
-SET_PARENT_DEATH_SIGNAL, SET_DUMPABLE, SET_NAME = 1, 4, 15
-SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVILEGES = 36, 38
+SET_PARENT_DEATH_SIGNAL = 1
+SET_DUMPABLE = 4
+SET_NAME = 15
+SET_CHILD_SUBREAPER = 36
+SET_NO_NEW_PRIVILEGES = 38
 
 #: CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER and CAP_FSETID. Root keeps these, to work in a project
 #: that belongs to another user, as in many containers. None gets past a mount or Landlock.

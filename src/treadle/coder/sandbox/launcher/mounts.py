@@ -9,11 +9,22 @@ from .linux import call
 #: What to do, from where, and to which path. `layout.py` makes them.
 Mount = tuple[str, str, str]
 
-_NEW_MOUNTS, _NEW_IPC, _NEW_USER, _NEW_NETWORK = 0x20000, 0x8000000, 0x10000000, 0x40000000
-_MOUNT_READ_ONLY, _BIND, _RECURSIVE, _SLAVE = 0x1, 0x1000, 0x4000, 0x80000
-_MOUNT_SETATTR, _AT_CWD, _AT_RECURSIVE = 442, -100, 0x8000
-_READ_ONLY, _NO_DEVICES = 0x1, 0x4
-_GET_OWNER, _SET_INTERFACE_FLAGS, _INTERFACE_UP = 0xB701, 0x8914, 0x1
+_NEW_MOUNTS = 0x20000
+_NEW_IPC = 0x8000000
+_NEW_USER = 0x10000000
+_NEW_NETWORK = 0x40000000
+_MOUNT_READ_ONLY = 0x1
+_BIND = 0x1000
+_RECURSIVE = 0x4000
+_SLAVE = 0x80000
+_MOUNT_SETATTR = 442
+_AT_CWD = -100
+_AT_RECURSIVE = 0x8000
+_READ_ONLY = 0x1
+_NO_DEVICES = 0x4
+_GET_OWNER = 0xB701
+_SET_INTERFACE_FLAGS = 0x8914
+_INTERFACE_UP = 0x1
 
 
 def unshare(*, network: bool) -> None:
@@ -22,7 +33,8 @@ def unshare(*, network: bool) -> None:
     try:
         call("unshare", kinds)  # root needs no user namespace, and so keeps seeing every owner
     except PermissionError:
-        user, group = os.getuid(), os.getgid()
+        user = os.getuid()
+        group = os.getgid()
         call("unshare", kinds | _NEW_USER)
         maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
         for name, text in maps.items():
@@ -125,5 +137,6 @@ def _mount(source: str, target: str, kind: str | None, flags: int, data: str | N
 
 
 def _set_attributes(path: str, *, on: int = 0, off: int = 0, recursive: bool = True) -> None:
-    change, flags = struct.pack("4Q", on, off, 0, 0), _AT_RECURSIVE if recursive else 0
+    change = struct.pack("4Q", on, off, 0, 0)
+    flags = _AT_RECURSIVE if recursive else 0
     call("syscall", _MOUNT_SETATTR, _AT_CWD, path, flags, change, len(change), about=path)
