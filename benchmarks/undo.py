@@ -19,10 +19,10 @@ from contextlib import closing
 from pathlib import Path
 
 from treadle.coder.config.sections.undo import UndoSettings
-from treadle.coder.undo.claim import undo_folder
+from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.recording import Recording
 from treadle.coder.undo.scan import take_snapshot
-from treadle.coder.undo.vault import Vault
+from treadle.coder.undo.session_lock import undo_folder
 
 TARGET = 3
 FILES_PER_FOLDER = 25
@@ -68,13 +68,13 @@ def seconds(work: Callable[[], object]) -> float:
 
 def snapshot(root: Path) -> None:
     """As at the start of a turn in a new process: nothing is open, and nothing is in memory."""
-    with closing(Vault(undo_folder(root))) as vault:
-        take_snapshot(vault, root, SETTINGS, threading.Event())
+    with closing(ObjectStore(undo_folder(root))) as objects:
+        take_snapshot(objects, root, SETTINGS, threading.Event())
 
 
 def journal_seconds(root: Path, calls: int = 200) -> float:
-    with closing(Vault(undo_folder(root))) as vault:
-        recording = Recording.start(vault, root, SETTINGS, "bench", "", time.time_ns())
+    with closing(ObjectStore(undo_folder(root))) as objects:
+        recording = Recording.start(objects, root, SETTINGS, "bench", "", time.time_ns())
 
         def record() -> None:
             for call in range(calls):

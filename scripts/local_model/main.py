@@ -41,13 +41,13 @@ def _serve(command: list[str]) -> None:
         raise SetupError(f"{command[0]}: command not found")
     cache = _cache_folder()
     url = server.usual_url()
-    keeper = None
+    supervisor = None
     try:
         with _locked(cache):
             if not Ollama(url).answers():
                 # A server that ends with one command must not be found by another.
                 url = server.private_url() if command else url
-                keeper = server.start(url, cache)
+                supervisor = server.start(url, cache)
             model = models.provide(Ollama(url), cache)
         variables = {"OLLAMA_HOST": url, "TREADLE_MODEL": f"ollama/{model}"}
         say(f"{model} is ready at {url}")
@@ -55,14 +55,14 @@ def _serve(command: list[str]) -> None:
             _become(command, variables)
         settings = " ".join(f"{name}={value}" for name, value in variables.items())
         say(f"use it with: {settings} {Path(__file__).resolve().parents[1] / 'treadle'}")
-        if keeper:
+        if supervisor:
             say("serving until Ctrl-C")
-            keeper.wait()
+            supervisor.wait()
             raise SetupError(f"Ollama stopped (see {cache / 'ollama.log'})")
     finally:
-        if keeper:
-            keeper.terminate()
-            keeper.wait()
+        if supervisor:
+            supervisor.terminate()
+            supervisor.wait()
 
 
 def _become(command: list[str], variables: dict[str, str]) -> None:

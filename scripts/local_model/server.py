@@ -51,9 +51,9 @@ def start(url: str, cache: Path) -> subprocess.Popen:
         program = str(_install(cache / "ollama"))
         environment.setdefault("OLLAMA_MODELS", str(cache / "models"))
     log = cache / "ollama.log"
-    script = Path(__file__).with_name("keeper.py")
+    script = Path(__file__).with_name("supervisor.py")
     with log.open("w") as output:
-        keeper = subprocess.Popen(
+        supervisor = subprocess.Popen(
             [sys.executable, script, str(os.getpid()), program, "serve"],
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -63,11 +63,11 @@ def start(url: str, cache: Path) -> subprocess.Popen:
         )
     deadline = time.monotonic() + START_SECONDS
     while not Ollama(url).answers():
-        if keeper.poll() is not None or time.monotonic() > deadline:
+        if supervisor.poll() is not None or time.monotonic() > deadline:
             last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise SetupError(f"Ollama did not start: {last_line} (see {log})")
         time.sleep(0.05)
-    return keeper
+    return supervisor
 
 
 def _install(folder: Path) -> Path:

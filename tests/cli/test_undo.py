@@ -8,7 +8,7 @@ import pytest
 from tests.coder.undo.harness import Agent, bash, contents, eventually
 from tests.support.command import wait_until
 from tests.support.model_server import Hold, call
-from treadle.coder.undo.claim import Claim, undo_folder
+from treadle.coder.undo.session_lock import SessionLock, undo_folder
 
 RUN = ("-p", "--mode", "yolo", "Change things")
 
@@ -60,9 +60,9 @@ def test_it_refuses_during_a_turn_in_another_process(treadle, model, project):
 
 async def test_it_works_beside_an_idle_session_which_then_hears_of_it(treadle, project):
     def unclaimed():
-        if claim := Claim.take(project, agent.session.id):
-            claim.release()
-        return claim
+        if session_lock := SessionLock.take(project, agent.session.id):
+            session_lock.release()
+        return session_lock
 
     agent = await Agent.open(project, interactive=True)
     try:

@@ -10,9 +10,9 @@ import pytest
 from treadle import Limits, Runner, tool
 from treadle.checkpoint import Checkpoint, CheckpointError, MemoryStore, holding
 from treadle.durable import Cluster, Registered, Worker
+from treadle.durable.attempt import work_on
 from treadle.durable.job import RECORD, Job, load_job, save_job
 from treadle.durable.kinds import as_kind
-from treadle.durable.shift import work_on
 from treadle.errors import ConfigError
 from treadle.llm import Message, Reply
 from treadle.runner import AskBefore

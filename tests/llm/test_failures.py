@@ -244,7 +244,7 @@ async def test_a_failed_model_rests_and_is_then_tried_again(server, spare, heard
     assert "Falling back to chat/second" in heard.notices("retry")[0]
     assert (await ask(chain)).message.text == "spare" and len(server.requests) == 1
     assert (await chain.info()).context_window == 2000
-    later = time.monotonic() + fallback.SHORT_REST + 1
+    later = time.monotonic() + fallback.SHORT_COOLDOWN + 1
     monkeypatch.setattr(fallback, "monotonic", lambda: later)
     assert (await ask(chain)).message.text == "back"
 

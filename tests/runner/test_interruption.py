@@ -58,7 +58,7 @@ async def test_a_tool_that_swallows_the_cancel_does_not_keep_the_run_going(pay, 
 
 
 async def test_a_tool_that_will_not_stop_is_left_behind(monkeypatch):
-    monkeypatch.setattr("treadle.runner.apart.GRACE_SECONDS", 0.01)
+    monkeypatch.setattr("treadle.runner.own_task.GRACE_SECONDS", 0.01)
     cancel, released = CancelHandle(), asyncio.Event()
 
     async def deaf():

@@ -7,7 +7,7 @@ from acp import schema
 
 from treadle.coder.project import Workspace
 from treadle.llm import Json
-from treadle.llm.text import printable, visible
+from treadle.llm.text import escape_controls, strip_controls
 from treadle.session.words import one_line
 
 _KINDS = {
@@ -32,7 +32,7 @@ def describe_call(name: str, arguments: Json, workspace: Workspace, agent: str |
     subject = next((arguments[key] for key in _SUBJECTS if key in arguments), "")
     title = one_line(f"{name} {subject}")
     if name == "bash" and isinstance(command := arguments.get("command"), str):
-        title = visible(command)  # whole, since a person approves what the title shows
+        title = escape_controls(command)  # whole, since a person approves what the title shows
     fields: Json = {
         "title": f"[{agent}] {title}" if agent else title,
         "kind": _KINDS.get(name, "other"),
@@ -60,7 +60,7 @@ def markdown(text: str) -> schema.ContentToolCallContent:
 def fenced(text: str, language: str = "") -> str:
     """Markdown that shows `text` as it is, whatever backticks it holds."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
+    return f"{fence}{language}\n{strip_controls(text).rstrip()}\n{fence}"
 
 
 def diff_content(diff: str, path: str | None) -> list[Any]:

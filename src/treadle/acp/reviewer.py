@@ -9,7 +9,7 @@ from treadle.acp import calls
 from treadle.acp.outbox import Outbox
 from treadle.acp.updates import Updates
 from treadle.coder.session import CodingSession
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 from treadle.review import Review, Reviewer, ReviewRequest
 
 
@@ -55,7 +55,7 @@ def _options(request: ReviewRequest) -> list[schema.PermissionOption]:
         schema.PermissionOption(option_id="deny", name=no, kind="reject_once"),
     ]
     if rule:
-        name = f"Always allow {visible(rule)}"
+        name = f"Always allow {escape_controls(rule)}"
         always = schema.PermissionOption(option_id="always", name=name, kind="allow_always")
         options.insert(1, always)
     return options
@@ -65,5 +65,5 @@ def _content(request: ReviewRequest, path: str | None) -> list[Any]:
     if plan := request.details.get("plan"):
         return [calls.markdown(plan)]
     diff = request.details.get("diff")
-    reason = calls.markdown(calls.fenced(visible(request.summary)))
+    reason = calls.markdown(calls.fenced(escape_controls(request.summary)))
     return [reason, *(calls.diff_content(diff, path) if diff else [])]

@@ -43,7 +43,7 @@ class Thread:
         self._prompts: dict[asyncio.Task[Any] | None, bool] = {}
         self._one_at_a_time = asyncio.Lock()
         session.parts.sinks.append(self.outbox)
-        session.subscribe(self._hear)
+        session.subscribe(self._on_event)
         self.updates.show_commands()
 
     @classmethod
@@ -154,8 +154,8 @@ class Thread:
                 cost = schema.Cost(amount=spent, currency="USD") if spent else None
                 self.outbox.put(schema.UsageUpdate(used=used, size=window, cost=cost))
 
-    def _hear(self, event: Event) -> None:
-        self.updates.hear(event)
+    def _on_event(self, event: Event) -> None:
+        self.updates.on_event(event)
         if isinstance(event, RunStart) and self._cancelled:  # while the turn was getting ready
             self.session.cancel()
         if isinstance(event, Done) and event.reason not in ("completed", "cancelled"):

@@ -13,7 +13,7 @@ from treadle.coder.todo import SECTION as TODO
 from treadle.coder.until.checked_turn import AttemptEnd
 from treadle.llm import Event, Image, Json, Message, Text, Thinking, ToolResult, ToolUse
 from treadle.llm.messages import new_id
-from treadle.llm.text import printable
+from treadle.llm.text import strip_controls
 from treadle.runner import events
 
 #: Each update replaces a call's whole output, so live output is sent rarely, and only its end.
@@ -43,7 +43,7 @@ class Updates:
         self._mode = session.mode
         self._commands: list[str] = []
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         match event:
             case events.ToolStart():
                 self.show_call(event.id, event.name, event.input, event.agent, "in_progress")
@@ -58,7 +58,7 @@ class Updates:
                 self._end_open_calls(event.agent)
                 self.show_commands()
             case _ if not event.agent:  # a child's words reach the person through its parent
-                self._hear_main(event)
+                self._on_main_event(event)
 
     def say(self, text: str) -> None:
         """A paragraph of our own, apart from the model's text before and after it."""
@@ -66,7 +66,7 @@ class Updates:
         self._mid_text = False
 
     def notify(self, text: str, *, warning: bool = True) -> None:
-        text = printable(text).strip()
+        text = strip_controls(text).strip()
         if self._shows_notices:
             title, _, rest = text.partition("\n")
             level = "warning" if warning else "info"
@@ -144,7 +144,7 @@ class Updates:
         """The editor has shown a prompt, so what follows is a new message."""
         self._mid_text = False
 
-    def _hear_main(self, event: Event) -> None:
+    def _on_main_event(self, event: Event) -> None:
         match event:
             case events.RequestStart():
                 self._streamed = False

@@ -9,7 +9,7 @@ from treadle.bench.plan import Key, Plan, keys_of
 from treadle.bench.plot import colour, plot
 from treadle.bench.summary import summarise
 from treadle.bench.trial import Trial
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 
 _MARKS = {"passed": "✓", "unchecked": "+", "failed": "✗", "error": "!"}
 _HEAD = """\
@@ -105,4 +105,4 @@ def _paragraph(text: str) -> str:
 
 
 def _escape(text: str) -> str:
-    return html.escape(visible(text))
+    return html.escape(escape_controls(text))

@@ -5,7 +5,7 @@ from html import escape
 
 from treadle.bench.summary import Summary
 from treadle.bench.table import dollars
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 
 WIDTH = 920
 HEIGHT = 380
@@ -81,7 +81,9 @@ def _point(number: int, summary: Summary, x: float) -> str:
     assert summary.pass_rate is not None and summary.interval is not None
     y = _y(summary.pass_rate)
     (low, high) = map(_y, summary.interval)
-    title = f"{visible(summary.model)}: {summary.pass_rate:.0%}, {dollars(summary.mean_cost)}"
+    title = (
+        f"{escape_controls(summary.model)}: {summary.pass_rate:.0%}, {dollars(summary.mean_cost)}"
+    )
     return (
         f'<g class="point {colour(number)}"><title>{escape(title)}</title>'
         f'<path d="M{x:g} {low}V{high}m-5 0h10M{x - 5:g} {low}h10"/>'

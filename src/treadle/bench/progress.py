@@ -11,7 +11,7 @@ from treadle.bench.plan import Key, keys_of
 from treadle.bench.results import Results
 from treadle.bench.table import dollars, duration
 from treadle.bench.trial import Outcome
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def showing_progress(results: Results) -> Iterator[Callable[[Key, Outcome], None
         spent = f"{duration(trial.seconds)}, cost {dollars(trial.usage.cost)}"
         why = f": {trial.detail}" if trial.detail else ""
         lines.append(f"[{done}/{total}] {name}: {trial.status} ({spent}){why}")
-        console.out("\n".join(map(visible, lines)), highlight=False)
+        console.out("\n".join(map(escape_controls, lines)), highlight=False)
         bar.advance(trials)
 
     with bar:

@@ -15,7 +15,7 @@ from treadle.bench import swe
 from treadle.bench.plan import FORMAT_VERSION, Key, Plan, keys_of
 from treadle.bench.trial import Outcome, Trial
 from treadle.errors import ConfigError
-from treadle.llm.text import scrub, to_json
+from treadle.llm.text import escape_surrogates, to_json
 
 T = TypeVar("T")
 PLAN = "plan.json"
@@ -52,7 +52,7 @@ class Results:
         }
         for name, text in kept.items():
             if text:
-                save(folder / name, scrub(text).encode())
+                save(folder / name, escape_surrogates(text).encode())
             else:
                 (folder / name).unlink(missing_ok=True)
         record = {"version": FORMAT_VERSION, **msgspec.to_builtins(outcome.trial)}
@@ -137,5 +137,5 @@ def _file_name(model: str) -> str:
     name = model.replace("/", "__")
     if re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,99}", name) and "__" not in model:
         return name
-    digest = hashlib.sha256(scrub(model).encode()).hexdigest()[:6]
+    digest = hashlib.sha256(escape_surrogates(model).encode()).hexdigest()[:6]
     return f"{re.sub(r'[^A-Za-z0-9_.-]+', '-', name)[:100].lstrip('.-')}-{digest}"

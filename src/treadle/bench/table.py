@@ -6,7 +6,7 @@ from rich.cells import cell_len
 
 from treadle.bench.plan import Plan
 from treadle.bench.summary import Summary
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 
 _MEASURES = ("Cost", "Time", "Tokens in", "Tokens out", "Peak context")
 
@@ -19,7 +19,9 @@ def rows(plan: Plan, summaries: list[Summary]) -> list[list[str]]:
     for summary in summaries:
         counted = f"{summary.passed if graded else summary.unchecked}/{summary.finished}"
         scores = [counted, *(_rates(summary) if graded else ())]
-        lines.append([visible(summary.model), *scores, str(summary.errors), *_measures(summary)])
+        lines.append(
+            [escape_controls(summary.model), *scores, str(summary.errors), *_measures(summary)]
+        )
     return lines
 
 

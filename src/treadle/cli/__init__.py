@@ -30,9 +30,9 @@ def _run() -> int:
     except KeyboardInterrupt:
         return 130
     except (TreadleError, OSError) as error:
-        from treadle.llm.text import printable
+        from treadle.llm.text import strip_controls
 
-        print(f"treadle: {printable(describe_error(error))}", file=sys.stderr)
+        print(f"treadle: {strip_controls(describe_error(error))}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
 
 

@@ -29,7 +29,7 @@ from treadle.cli.root import AMOUNT, COUNT, EFFORTS
 from treadle.coder.config import load_settings
 from treadle.coder.places import data_dir
 from treadle.errors import ConfigError
-from treadle.llm.text import printable, to_json, visible
+from treadle.llm.text import escape_controls, strip_controls, to_json
 from treadle.runner.run import require_price
 from treadle.signals import on_stop_signals
 from treadle.tools import Limits
@@ -144,7 +144,7 @@ def _list(suite: Suite) -> int:
     width = max(len(task.name) for task in suite.tasks)
     for task in suite.tasks:
         about = task.checkout.source if task.checkout else task.steps[0].prompt or ""
-        words = visible(" ".join(about.split()))
+        words = escape_controls(" ".join(about.split()))
         click.echo(f"{task.name:{width}}  {words[:72]}{'...' * (len(words) > 72)}")
     return 0
 
@@ -154,7 +154,7 @@ async def _verify(suite: Suite) -> int:
     status = 0
     for task in suite.tasks:
         flaw = await runner.flaw_in(suite.folders[task.name])
-        click.echo(f"{task.name}: {printable(flaw) or 'fails untouched, passes when solved'}")
+        click.echo(f"{task.name}: {strip_controls(flaw) or 'fails untouched, passes when solved'}")
         status |= bool(flaw)
     return status
 
@@ -240,7 +240,7 @@ def _report(results: Results, output: str | None, flags: str) -> None:
         click.echo((folder / "results.json").read_bytes(), nl=False)
     else:
         click.echo(f"\n{table.as_text(plan, summarise(plan, trials))}")
-    click.echo("\n".join(map(visible, lines)), err=True)
+    click.echo("\n".join(map(escape_controls, lines)), err=True)
 
 
 def _cancel_on_signals() -> None:

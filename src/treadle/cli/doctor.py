@@ -12,7 +12,7 @@ from treadle.coder import CodingSession, open_session
 from treadle.coder.places import config_dir, data_dir
 from treadle.errors import TreadleError, describe_error
 from treadle.llm import discover
-from treadle.llm.text import printable
+from treadle.llm.text import strip_controls
 
 
 @click.command()
@@ -59,4 +59,4 @@ async def _model(session: CodingSession) -> str:
 def _section(title: str, text: str) -> None:
     title = title.upper() if title in ("Mcp", "Lsp") else title
     click.secho(title, bold=True)
-    click.echo(textwrap.indent(printable(text).strip("\n"), "  ") + "\n")
+    click.echo(textwrap.indent(strip_controls(text).strip("\n"), "  ") + "\n")

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from treadle.cli.root import MODES
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 
 _ARGUMENTS = {"bash": "command", "web_fetch": "url", "task": "agent", "skill": "name"}
 
@@ -37,7 +37,7 @@ def explain(tool: str, subject: str | None, unsandboxed: bool, **chosen: Any) ->
         raise click.UsageError(f"{tool} needs a {key}, as one quoted argument.")
     arguments = {key or "query": subject, "sandbox": not unsandboxed}
     for line in run_async(_explain(named.tool, arguments, chosen)):
-        click.echo(visible(line))
+        click.echo(escape_controls(line))
 
 
 async def _explain(tool: str, arguments: dict[str, Any], chosen: dict[str, Any]) -> list[str]:
@@ -50,7 +50,7 @@ async def _explain(tool: str, arguments: dict[str, Any], chosen: dict[str, Any])
             await feature.install(session)
         ruling = await Permissions(session).rule(tool, arguments, session.workspace, thorough=True)
     for warning in session.settings.warnings:
-        click.echo(f"treadle: {visible(warning)}", err=True)
+        click.echo(f"treadle: {escape_controls(warning)}", err=True)
     lines = [f"{ruling.effect}: {ruling.reason}", f"Mode: {session.mode}"]
     if ruling.flag:
         lines.append(f"To run it without the question: {ruling.flag}")

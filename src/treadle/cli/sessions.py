@@ -11,7 +11,7 @@ from treadle.coder.places import project_root
 from treadle.coder.store import SessionInfo, find_session, list_sessions
 from treadle.coder.store.search import search_sessions
 from treadle.coder.store.service import describe_damage
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 from treadle.session import Transcript, to_markdown
 
 
@@ -38,7 +38,9 @@ def sessions(words: tuple[str, ...], limit: int, output: str | None, export: str
         click.echo(_as_json(info, excerpt) if output == "json" else _as_text(info, excerpt))
         shown += 1
     if not shown:
-        click.echo(visible(f"No session in {root}{' has those words' if query else ''}."), err=True)
+        click.echo(
+            escape_controls(f"No session in {root}{' has those words' if query else ''}."), err=True
+        )
     elif next(found, None):
         click.echo("There are more: raise --limit, or give words to search for.", err=True)
 
@@ -46,13 +48,15 @@ def sessions(words: tuple[str, ...], limit: int, output: str | None, export: str
 def _export(info: SessionInfo) -> None:
     transcript = Transcript(info.path)
     if transcript.skipped:
-        click.echo(visible(f"treadle: {describe_damage(info.path, transcript.skipped)}"), err=True)
+        click.echo(
+            escape_controls(f"treadle: {describe_damage(info.path, transcript.skipped)}"), err=True
+        )
     sys.stdout.buffer.write(to_markdown(transcript).encode())
     sys.stdout.buffer.flush()
 
 
 def _as_text(info: SessionInfo, excerpt: str) -> str:
-    line = f"{visible(info.id)}  {info.when}  {info.title}"
+    line = f"{escape_controls(info.id)}  {info.when}  {info.title}"
     return f"{line}\n    {excerpt}" if excerpt and excerpt != info.title else line
 
 

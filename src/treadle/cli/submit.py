@@ -16,7 +16,7 @@ from treadle.cli.cluster_options import cluster_options, take_cluster_options
 from treadle.cli.launch import run_async
 from treadle.cli.root import AMOUNT, COUNT
 from treadle.errors import ConfigError, TreadleError
-from treadle.llm.text import clip, to_json, visible
+from treadle.llm.text import clip, escape_controls, to_json
 from treadle.review import Review
 
 if TYPE_CHECKING:
@@ -260,7 +260,7 @@ async def _follow(cluster: "Cluster", name: str, ids: list[str], out: Path | Non
     except BaseException:
         _say(f"The tasks go on. To follow them: treadle submit results {name} --wait")
         raise
-    click.echo(visible(f"{_tally(ended)}. The results are in {folder}"))
+    click.echo(escape_controls(f"{_tally(ended)}. The results are in {folder}"))
     statuses = {job.status for job in ended}
     return 1 if "error" in statuses else 0 if statuses == {"completed"} else 3
 
@@ -281,7 +281,7 @@ def _describe(job: "Job") -> str:
             f"    {request.summary} Risk: {request.risk}.",
             f"    treadle submit answer {job.id} approve|deny --request {request.id}",
         ]
-    return visible("\n".join(lines))
+    return escape_controls("\n".join(lines))
 
 
 def _tally(jobs: list["Job"]) -> str:
@@ -296,4 +296,4 @@ def _new_batch_name() -> str:
 
 
 def _say(text: str) -> None:
-    print(visible(text), file=sys.stderr, flush=True)
+    print(escape_controls(text), file=sys.stderr, flush=True)

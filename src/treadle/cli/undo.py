@@ -4,8 +4,8 @@ import click
 
 from treadle.coder import Project
 from treadle.coder.store import list_sessions
-from treadle.coder.undo.claim import Claim
 from treadle.coder.undo.history import note_for, open_history
+from treadle.coder.undo.session_lock import SessionLock
 from treadle.errors import TreadleError
 
 _dry_run = click.option("--dry-run", is_flag=True, help="Show the diff, and change nothing.")
@@ -33,19 +33,19 @@ def _restore(name: str, dry_run: bool) -> int:
     if not sessions:
         raise TreadleError(f"there is nothing to {name}: {project.root} has no session")
     session_id = sessions[0].id
-    claim = Claim.take(project.root, session_id)
-    if claim is None:
+    session_lock = SessionLock.take(project.root, session_id)
+    if session_lock is None:
         raise TreadleError(
             f"session {session_id} is running a turn or background work in another process: "
             f"wait for it, or use /{name} there"
         )
     try:
         settings = project.settings.undo
-        with open_history(project.root, settings, session_id, claim.inherited) as history:
+        with open_history(project.root, settings, session_id, session_lock.inherited) as history:
             report = history.undo(dry_run) if name == "undo" else history.redo(dry_run)
         if not dry_run and (note := note_for(report)):
-            claim.leave_note(note)
+            session_lock.leave_note(note)
     finally:
-        claim.release()
+        session_lock.release()
     click.echo(f"{report.text}\n\n{report.diff}".rstrip("\n"))
     return 0 if report.ok else 1

@@ -15,7 +15,7 @@ import click
 from treadle.cli.cluster_options import cluster_options
 from treadle.cli.launch import run_async
 from treadle.errors import ConfigError, describe_error
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 
 
 @click.command()
@@ -100,7 +100,8 @@ def _stop_on_signals(stop: Callable[[], None]) -> None:
 
 class _Lines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')}  {visible(record.getMessage())}"
+        time = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
+        return f"{time}  {escape_controls(record.getMessage())}"
 
 
 def _log() -> logging.Logger:

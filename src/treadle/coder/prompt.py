@@ -4,7 +4,7 @@ import sys
 import time
 
 from treadle.coder.project import Workspace
-from treadle.llm.text import scrub
+from treadle.llm.text import escape_surrogates
 from treadle.runner import PromptSource
 from treadle.tools import RunContext
 
@@ -29,4 +29,4 @@ class Environment(PromptSource):
         if (workspace.root / ".git").exists():
             lines.append(f"Git repository: {workspace.root}")
         lines.append(f"Platform: {sys.platform}. Date: {time.strftime('%Y-%m-%d')}.")
-        return scrub("\n".join(lines))
+        return escape_surrogates("\n".join(lines))

@@ -11,10 +11,10 @@ from typing import Any
 from treadle.checkpoint import RunNotFoundError, Store
 from treadle.coder.places import data_dir
 from treadle.durable import flow
+from treadle.durable.attempt import log, work_on
 from treadle.durable.cluster import Cluster
 from treadle.durable.connection import ClusterError
 from treadle.durable.kinds import Function, Kind, Outcome, Registered, as_kind
-from treadle.durable.shift import log, work_on
 from treadle.errors import ConfigError, TreadleError, describe_error, needs_extra
 from treadle.runner import Runner
 from treadle.workflow import Workflow

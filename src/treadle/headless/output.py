@@ -4,7 +4,7 @@ import re
 import sys
 
 from treadle.coder.undo.report import FilesChanged
-from treadle.llm.text import printable, to_json, visible
+from treadle.llm.text import escape_controls, strip_controls, to_json
 from treadle.runner import events
 from treadle.session.words import SUBJECT_KEYS
 
@@ -25,29 +25,33 @@ def write_text(event: events.Event) -> None:
     """The answer on standard output, once it is final; activity on standard error."""
     if isinstance(event, events.Done):
         if event.text.strip():
-            print(printable(event.text).strip("\n"), flush=True)
+            print(strip_controls(event.text).strip("\n"), flush=True)
         if event.reason != "completed":
             label = (
                 "error" if event.reason == "error" else f"stopped ({event.cause or event.reason})"
             )
-            _say(f"treadle: {label}" + (f": {printable(event.error)}" if event.error else ""))
+            _say(f"treadle: {label}" + (f": {strip_controls(event.error)}" if event.error else ""))
     elif line := _activity(event):
-        _say(f"[{visible(event.agent)}] {line}" if event.agent else line)
+        _say(f"[{escape_controls(event.agent)}] {line}" if event.agent else line)
 
 
 def _activity(event: events.Event) -> str | None:
     match event:
         case events.AssistantMessage(message) if message.calls and not event.agent:
-            return printable(message.text).strip()
+            return strip_controls(message.text).strip()
         case events.ToolStart(name=name, input=arguments):
             subject = next((arguments[key] for key in SUBJECT_KEYS if key in arguments), arguments)
             shown = subject if isinstance(subject, str) else to_json(subject).decode()
             return _one_line(f"> {name} {shown}")
         case events.ToolEnd(is_error=True, output=output):
             denied = output.startswith("Denied")  # whole, because it names the flag that allows it
-            return f"  {printable(output)}" if denied else f"  ! {_one_line(printable(output))}"
+            return (
+                f"  {strip_controls(output)}"
+                if denied
+                else f"  ! {_one_line(strip_controls(output))}"
+            )
         case events.Notice(text):
-            return f"treadle: {printable(text)}"
+            return f"treadle: {strip_controls(text)}"
         case events.Compacted(messages_before=before, messages_after=after):
             return f"treadle: compacted {before} messages into {after}"
         case FilesChanged(files=files, more=more):
@@ -60,7 +64,7 @@ def _activity(event: events.Event) -> str | None:
 
 
 def _one_line(text: str) -> str:
-    line = visible(" ".join(text[: LINE_WIDTH * 4].split()))
+    line = escape_controls(" ".join(text[: LINE_WIDTH * 4].split()))
     return line if len(line) <= LINE_WIDTH else line[: LINE_WIDTH - 3] + "..."
 
 

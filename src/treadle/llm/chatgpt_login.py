@@ -18,7 +18,7 @@ from treadle.llm.config import ProviderConfig
 from treadle.llm.endpoint import is_loopback, variable
 from treadle.llm.messages import Json
 from treadle.llm.provider import ProviderError
-from treadle.llm.text import clip, printable
+from treadle.llm.text import clip, strip_controls
 
 CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"  # OpenAI's public client for command-line agents
 ISSUER = "https://auth.openai.com"
@@ -237,7 +237,7 @@ def _object(data: bytes) -> Json:
 
 
 def _one_line(words: object) -> str:
-    return " ".join(clip(printable(str(words)), 200).split())
+    return " ".join(clip(strip_controls(str(words)), 200).split())
 
 
 def _refuse_newer_file() -> None:

@@ -9,7 +9,7 @@ import msgspec
 
 from treadle.llm.endpoint import Endpoint
 from treadle.llm.provider import ErrorKind, ProviderError
-from treadle.llm.text import printable
+from treadle.llm.text import strip_controls
 
 LONGEST_WAIT = 120.0  # seconds; a server that asks for more has in effect run out of quota
 
@@ -197,7 +197,7 @@ def _tidy(endpoint: Endpoint, words: str) -> str:
         if secret and len(secret) >= 6:  # a shorter one is a placeholder, and may be a common word
             words = words.replace(secret, "***")
     words = re.sub(r"eyJ[\w-]+\.[\w.-]+", "***", words)  # a sign-in's token
-    words = " ".join(printable(words).split()).rstrip(".")
+    words = " ".join(strip_controls(words).split()).rstrip(".")
     return words if len(words) <= 400 else f"{words[:400]}..."
 
 

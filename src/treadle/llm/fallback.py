@@ -5,10 +5,10 @@ from time import monotonic
 
 from treadle.errors import ConfigError
 from treadle.llm.events import Emit, Notice
-from treadle.llm.provider import PASSING, ModelInfo, Provider, ProviderError, Reply, Request
+from treadle.llm.provider import RETRYABLE, ModelInfo, Provider, ProviderError, Reply, Request
 
-SHORT_REST = 60.0  # seconds, after a failure that tends to pass
-LONG_REST = 600.0
+SHORT_COOLDOWN = 60.0  # seconds, after a failure that tends to pass
+LONG_COOLDOWN = 600.0
 
 
 class Fallback:
@@ -57,8 +57,8 @@ class Fallback:
 
 
 def _rest_after(error: ProviderError) -> float | None:
-    if error.kind in PASSING:
-        return max(SHORT_REST, min(error.retry_after or 0, LONG_REST))
+    if error.kind in RETRYABLE:
+        return max(SHORT_COOLDOWN, min(error.retry_after or 0, LONG_COOLDOWN))
     if error.kind in ("auth", "quota", "stall") or error.status == 404:
-        return LONG_REST
+        return LONG_COOLDOWN
     return None

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 from msgspec import Struct, field
 from msgspec.structs import force_setattr, replace
 
-from treadle.llm.text import scrub
+from treadle.llm.text import escape_surrogates
 
 Json = dict[str, Any]
 Source = Literal["user", "model", "note", "child", "summary"]
@@ -30,7 +30,7 @@ class Text(_Block, frozen=True, tag="text"):
     vendor: Json | None = None  # signatures and the like; replayed only to the message's origin
 
     def __post_init__(self) -> None:
-        force_setattr(self, "text", scrub(self.text))
+        force_setattr(self, "text", escape_surrogates(self.text))
 
 
 class Thinking(_Block, frozen=True, tag="thinking"):
@@ -66,7 +66,7 @@ class ToolResult(_Block, frozen=True, tag="tool_result"):
     images: tuple[Image, ...] = ()
 
     def __post_init__(self) -> None:
-        force_setattr(self, "output", scrub(self.output))
+        force_setattr(self, "output", escape_surrogates(self.output))
 
 
 class Opaque(_Block, frozen=True, tag="opaque"):

@@ -17,7 +17,7 @@ ErrorKind = Literal[
     "auth", "quota", "rate_limit", "overflow", "overload", "bad_request", "stall", "connection"
 ]
 #: The failures that tend to pass by themselves.
-PASSING: tuple[ErrorKind, ...] = ("rate_limit", "overload", "connection")
+RETRYABLE: tuple[ErrorKind, ...] = ("rate_limit", "overload", "connection")
 
 
 class Request(Struct, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ import asyncio
 
 from treadle.llm.events import Emit, Notice
 from treadle.llm.failures import LONGEST_WAIT, ServerError
-from treadle.llm.provider import PASSING, ModelInfo, Provider, ProviderError, Reply, Request
+from treadle.llm.provider import RETRYABLE, ModelInfo, Provider, ProviderError, Reply, Request
 
 MAX_RETRIES = 4
 HOSTED_MAX_RETRIES = 6  # half a minute of backoff, which outlasts most overloads
@@ -42,7 +42,7 @@ class Retrying:
     def _retries_for(self, error: ProviderError) -> int:
         if isinstance(error, ServerError) and error.retries is not None:
             return min(error.retries, self._max_retries)
-        return self._max_retries if error.kind in PASSING else 0
+        return self._max_retries if error.kind in RETRYABLE else 0
 
 
 def _backoff(retry: int) -> float:

@@ -13,21 +13,21 @@ _BIDI_OVERRIDES = "\u202a-\u202e\u2066-\u2069"
 _CONTROL = rf"[\x00-\x08\x0b-\x1f\x7f-\x9f{_BIDI_OVERRIDES}]"
 
 
-def scrub(text: str) -> str:
+def escape_surrogates(text: str) -> str:
     """Spell out lone surrogates (how Python holds undecodable bytes), which UTF-8 cannot carry."""
     if text.isascii():
         return text
     return text.encode("utf-8", "backslashreplace").decode()
 
 
-def printable(text: str) -> str:
+def strip_controls(text: str) -> str:
     """Output without its escape sequences and control characters. Tabs and newlines stay."""
-    return re.sub(f"{_ESCAPE_SEQUENCE}|{_CONTROL}", "", scrub(text))
+    return re.sub(f"{_ESCAPE_SEQUENCE}|{_CONTROL}", "", escape_surrogates(text))
 
 
-def visible(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Text with its control characters spelled out, for what a person must see in full."""
-    return re.sub(_CONTROL, lambda match: ascii(match[0])[1:-1], scrub(text))
+    return re.sub(_CONTROL, lambda match: ascii(match[0])[1:-1], escape_surrogates(text))
 
 
 def clip(text: str, limit: int) -> str:
@@ -44,14 +44,14 @@ def to_json(value: Any, order: Literal["sorted"] | None = None) -> bytes:
     try:
         return msgspec.json.encode(value, order=order)
     except UnicodeEncodeError:
-        return msgspec.json.encode(_scrub_all(msgspec.to_builtins(value)), order=order)
+        return msgspec.json.encode(_escape_all(msgspec.to_builtins(value)), order=order)
 
 
-def _scrub_all(value: Any) -> Any:
+def _escape_all(value: Any) -> Any:
     if isinstance(value, str):
-        return scrub(value)
+        return escape_surrogates(value)
     if isinstance(value, dict):
-        return {_scrub_all(key): _scrub_all(item) for key, item in value.items()}
+        return {_escape_all(key): _escape_all(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_scrub_all(item) for item in value]
+        return [_escape_all(item) for item in value]
     return value

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from treadle.llm.messages import Image, Json
-from treadle.llm.text import clip, scrub, to_json
+from treadle.llm.text import clip, escape_surrogates, to_json
 from treadle.tools import ToolError, ToolOutput
 
 MAX_RESULT_CHARACTERS = 50_000
@@ -51,7 +51,7 @@ def render(blocks: Iterable[Json], check: ImageCheck, *, is_error: bool = False)
                 texts.append(f"[An image was left out. {error}]")
         else:
             texts.append(_binary(inner, kind))
-    text = scrub(clip("\n".join(texts), MAX_RESULT_CHARACTERS))
+    text = escape_surrogates(clip("\n".join(texts), MAX_RESULT_CHARACTERS))
     return ToolOutput(text, is_error, tuple(images))
 
 

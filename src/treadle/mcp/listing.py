@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from treadle.llm.messages import Json
-from treadle.llm.text import clip, printable, to_json
+from treadle.llm.text import clip, strip_controls, to_json
 
 T = TypeVar("T")
 MAX_DESCRIPTION = 2000
@@ -103,4 +103,4 @@ def _prompt(prompt: Json) -> RemotePrompt:
 
 
 def _prose(text: str) -> str:
-    return printable(clip(text.strip(), MAX_DESCRIPTION))
+    return strip_controls(clip(text.strip(), MAX_DESCRIPTION))

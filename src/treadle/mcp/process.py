@@ -7,7 +7,7 @@ from collections import deque
 from pathlib import Path
 from typing import Self
 
-from treadle.llm.text import printable
+from treadle.llm.text import strip_controls
 from treadle.mcp.config import ServerConfig
 from treadle.mcp.failures import MAX_MESSAGE_BYTES, TOO_LONG, ServerError
 
@@ -17,24 +17,24 @@ _STOP_SECONDS = 5
 
 
 class Process:
-    def __init__(self, keeper: asyncio.subprocess.Process, lifeline: int) -> None:
-        assert keeper.stdin and keeper.stdout and keeper.stderr
-        self._keeper = keeper
-        self._input = keeper.stdin
-        self._output = keeper.stdout
+    def __init__(self, supervisor: asyncio.subprocess.Process, lifeline: int) -> None:
+        assert supervisor.stdin and supervisor.stdout and supervisor.stderr
+        self._supervisor = supervisor
+        self._input = supervisor.stdin
+        self._output = supervisor.stdout
         self._lifeline = open(lifeline, "wb")  # noqa: SIM115
         self._lines: deque[bytes] = deque()
         self._unfinished = bytearray()
         self._log = b""
-        self._logging = asyncio.create_task(self._drain(keeper.stderr))
+        self._logging = asyncio.create_task(self._drain(supervisor.stderr))
 
     @classmethod
     async def start(cls, config: ServerConfig) -> Self:
         watched, held = os.pipe()
-        keeper = str(Path(__file__).with_name("keeper.py"))
+        supervisor = str(Path(__file__).with_name("supervisor.py"))
         try:
             started = await asyncio.create_subprocess_exec(
-                *map(_encode, [sys.executable, "-I", "-S", keeper, str(watched), *config.argv]),
+                *map(_encode, [sys.executable, "-I", "-S", supervisor, str(watched), *config.argv]),
                 cwd=config.cwd,
                 env={_encode(k): _encode(v) for k, v in config.environment.items()},
                 start_new_session=True,
@@ -53,7 +53,7 @@ class Process:
     @property
     def log(self) -> str:
         """The end of its standard error, with any output that was not the protocol."""
-        return printable(self._log.decode(errors="replace")).strip()
+        return strip_controls(self._log.decode(errors="replace")).strip()
 
     def record(self, noise: bytes | bytearray) -> None:
         self._log = (self._log + noise)[-KEPT_LOG_BYTES:]
@@ -84,13 +84,13 @@ class Process:
         ending = asyncio.create_task(self._end())
         await asyncio.wait([ending], timeout=_STOP_SECONDS)
         ending.cancel()
-        return self._keeper.returncode
+        return self._supervisor.returncode
 
     async def _end(self) -> None:
         while await self._output.read(_CHUNK_BYTES):
             pass
         await asyncio.wait([self._logging])  # a closing loop may have cancelled it
-        await self._keeper.wait()
+        await self._supervisor.wait()
 
     async def _drain(self, errors: asyncio.StreamReader) -> None:
         while chunk := await errors.read(_CHUNK_BYTES):

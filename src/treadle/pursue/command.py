@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle.errors import ConfigError
-from treadle.llm.text import clip, printable
+from treadle.llm.text import clip, strip_controls
 from treadle.pursue.goal import Done, Goal, Judgement, Retry
 from treadle.runner import Result
 
@@ -67,7 +67,7 @@ def judge_exit(command: str, exit_code: int | None, output: str, timeout: float)
     failure = f"failed with exit status {exit_code}"
     if exit_code is None:
         failure = f"did not finish in {timeout:g} s"
-    output = clip(printable(output).strip(), FEEDBACK_CHARACTERS)
+    output = clip(strip_controls(output).strip(), FEEDBACK_CHARACTERS)
     return Retry(f"`{shown}` {failure}\n{output or '(no output)'}")
 
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 
 from treadle.llm.messages import Block, Json
-from treadle.llm.text import scrub
+from treadle.llm.text import escape_surrogates
 from treadle.rag.format import ContextFormat
 from treadle.retrieval.filters import Condition, checked
 from treadle.retrieval.types import Document, Retriever
@@ -117,4 +117,6 @@ def _state(ctx: RunContext) -> Json:
 
 def _fingerprint(document: Document) -> str:
     """With the text in it, so that a chunk that has changed is sent again."""
-    return hashlib.sha256(scrub(f"{document.id}\0{document.text}").encode()).hexdigest()[:16]
+    return hashlib.sha256(
+        escape_surrogates(f"{document.id}\0{document.text}").encode()
+    ).hexdigest()[:16]

@@ -12,7 +12,7 @@ from treadle.llm.endpoint import resolve
 from treadle.llm.failures import LONGEST_WAIT, ServerError, refused, unreachable
 from treadle.llm.http import Route, root_cause
 from treadle.llm.messages import Json
-from treadle.llm.provider import PASSING
+from treadle.llm.provider import RETRYABLE
 from treadle.llm.text import to_json
 from treadle.retrieval.types import RetrievalError, Vector, check_count
 
@@ -120,7 +120,7 @@ class _Server:
             try:
                 return await self._post_once(content)
             except ServerError as error:
-                passing = error.kind in PASSING and (error.retry_after or 0) <= LONGEST_WAIT
+                passing = error.kind in RETRYABLE and (error.retry_after or 0) <= LONGEST_WAIT
                 if not passing or retry in (error.retries, len(RETRY_WAITS)):
                     raise RetrievalError(str(error)) from error
                 wait = RETRY_WAITS[retry] if error.retry_after is None else error.retry_after

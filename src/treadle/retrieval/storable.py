@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from treadle.llm.text import scrub
+from treadle.llm.text import escape_surrogates
 
 
 def storable_text(text: str) -> str:
     """PostgreSQL cannot hold a NUL, and no database a lone surrogate."""
-    return scrub(text).replace("\0", "\ufffd")
+    return escape_surrogates(text).replace("\0", "\ufffd")
 
 
 def storable_json(value: Any) -> Any:

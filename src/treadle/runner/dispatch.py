@@ -13,8 +13,8 @@ from treadle.llm.events import Notice
 from treadle.llm.messages import ToolUse
 from treadle.llm.text import clip, to_json
 from treadle.review.types import RISKS, Review, ReviewRequest
-from treadle.runner.apart import run_apart
 from treadle.runner.events import ReviewRequested
+from treadle.runner.own_task import run_in_own_task
 from treadle.runner.seams import Ask, Deny, Guardrail
 from treadle.tools.base import Tool, ToolError, ToolOutput
 from treadle.tools.context import RunContext
@@ -177,7 +177,7 @@ async def _run_tool(tool: Tool, step: Step) -> None:
     async def work() -> None:  # the step gets a result even if it comes together with a cancel
         step.output = await tool.run(step.call, step.ctx)
 
-    await run_apart(work())
+    await run_in_own_task(work())
     if step.output is None:
         advice = "It may have done part of its work. Check, or try another way."
         step.output = ToolOutput(f"{tool.name} failed: it cancelled itself. {advice}", True)

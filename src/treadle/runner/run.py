@@ -12,7 +12,7 @@ from treadle.llm.conversation import Conversation
 from treadle.llm.events import Event, Notice, TextDelta
 from treadle.llm.messages import Block, Message, Text
 from treadle.llm.provider import Provider, ProviderError, Reply, Request
-from treadle.llm.text import scrub
+from treadle.llm.text import escape_surrogates
 from treadle.review.types import Review, Reviewer, ReviewRequest
 from treadle.runner import events
 from treadle.runner.batch import close_batch
@@ -144,7 +144,7 @@ class Run:
                 part if isinstance(part, str) else await part.system_prompt(ctx)
                 for part in self.runner.system
             ]
-            conversation.system = scrub("\n\n".join(filter(None, parts)))
+            conversation.system = escape_surrogates("\n\n".join(filter(None, parts)))
 
     async def compact(self, trigger: Trigger) -> bool:
         compactor = self.runner.compactor

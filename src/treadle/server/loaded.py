@@ -32,7 +32,7 @@ class LoadedSession:
         self._turn_ended = asyncio.Event()
         self._closing = False
         reviews.publish = self.feed.publish
-        session.subscribe(self._hear)
+        session.subscribe(self._on_event)
         for notice in session.take_notices():
             self.feed.publish(notice)
 
@@ -85,7 +85,7 @@ class LoadedSession:
         finally:
             self.feed.close()
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if isinstance(event, ReviewRequested):
             return  # `reviews` announces it, at the moment when it can be answered
         if isinstance(event, RunStart) and not event.agent:

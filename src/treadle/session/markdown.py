@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from treadle.llm.messages import Image, Message, Text, ToolResult, ToolUse
-from treadle.llm.text import printable
+from treadle.llm.text import strip_controls
 from treadle.session import records
 from treadle.session.transcript import Transcript
 from treadle.session.words import arguments_as_text, own_words
@@ -14,7 +14,7 @@ _LABELS = {"note": "Note", "child": "From a subagent", "summary": "Summary"}
 
 def to_markdown(transcript: Transcript) -> str:
     """Every message, also those that compaction dropped. Thinking and images are left out."""
-    return printable("\n\n".join(_paragraphs(transcript))) + "\n"
+    return strip_controls("\n\n".join(_paragraphs(transcript))) + "\n"
 
 
 def _paragraphs(transcript: Transcript) -> Iterator[str]:
@@ -43,7 +43,7 @@ def _blocks(message: Message, tools: dict[str, str]) -> Iterator[str]:
         match block:
             case Text() if message.role == "assistant":
                 if block.text.strip():
-                    yield _with_fences_closed(printable(block.text).strip("\n"))
+                    yield _with_fences_closed(strip_controls(block.text).strip("\n"))
             case Text() if block.source in _LABELS:
                 yield f"**{_LABELS[block.source]}**\n\n{_fenced(block.text)}"
             case ToolUse():
@@ -57,7 +57,7 @@ def _blocks(message: Message, tools: dict[str, str]) -> Iterator[str]:
 
 
 def _fenced(text: str) -> str:
-    text = printable(text).rstrip("\n")
+    text = strip_controls(text).rstrip("\n")
     fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence}text\n{text}\n{fence}"
 

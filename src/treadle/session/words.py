@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from treadle.llm.messages import Message, Text, ToolUse
-from treadle.llm.text import printable, to_json
+from treadle.llm.text import strip_controls, to_json
 
 LINE_LENGTH = 80
 #: The arguments that say what a call is about, the most telling first.
@@ -20,7 +20,7 @@ def own_words(message: Message) -> str:
 
 def one_line(text: str, limit: int = LINE_LENGTH) -> str:
     """The start of a text, fit for a list."""
-    line = " ".join(printable(text.lstrip()[: limit * 20]).split())
+    line = " ".join(strip_controls(text.lstrip()[: limit * 20]).split())
     return line if len(line) <= limit else f"{line[: limit - 1]}…"
 
 

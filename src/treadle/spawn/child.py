@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from treadle.errors import describe_error
 from treadle.llm import Conversation, Emit, Event
-from treadle.llm.text import clip, printable
+from treadle.llm.text import clip, strip_controls
 from treadle.review import Review, Reviewer, ReviewRequest
 from treadle.runner import CancelHandle, Result, Sink
 from treadle.runner.events import Done, ReviewRequested, TaskDone
@@ -100,7 +100,7 @@ def admit(prompt: str, shallow_enough: bool, siblings: Sequence[Child], max_runn
 
 
 def describe_task(agent: str, prompt: str) -> str:
-    words = " ".join(printable(prompt[: DESCRIPTION_CHARACTERS * 10]).split())
+    words = " ".join(strip_controls(prompt[: DESCRIPTION_CHARACTERS * 10]).split())
     if len(words) > DESCRIPTION_CHARACTERS:
         words = words[: DESCRIPTION_CHARACTERS - 3] + "..."
     return f"[{agent}] {words}"

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from rich.text import Text
 
 from treadle.llm import Json
-from treadle.llm.text import printable, to_json
+from treadle.llm.text import strip_controls, to_json
 from treadle.session.words import SUBJECT_KEYS
 from treadle.tui.diffs import diff_rows, diff_stat
 from treadle.tui.lines import (
@@ -160,4 +160,4 @@ def _refused(call: Call) -> bool:
 def _output_lines(output: str) -> list[str]:
     # A progress bar redraws its line after each carriage return.
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in output.split("\n"))
-    return [line[:1000] for line in lines if printable(line).strip()]
+    return [line[:1000] for line in lines if strip_controls(line).strip()]

@@ -60,7 +60,7 @@ class Chat:
         """Until the person leaves, or a command answers with another session to `reopen`."""
         session = self._session
         display = self._display
-        session.subscribe(self._hear)
+        session.subscribe(self._on_event)
         display.base = self.home
         if opening.reopen:
             news = messages.notice(opening.text, "info", display.width) if opening.text else []
@@ -68,7 +68,7 @@ class Chat:
         replay(session.conversation.messages, self._feed, display)
         self.home.composer.editor.insert(opening.draft)
         for notice in session.take_notices():
-            self._hear(notice)
+            self._on_event(notice)
         try:
             session.models.get()
         except TreadleError as error:
@@ -117,9 +117,9 @@ class Chat:
     def _in_turn(self) -> bool:
         return self._session.busy or (self._turn is not None and not self._turn.done())
 
-    def _hear(self, event: llm.Event) -> None:
+    def _on_event(self, event: llm.Event) -> None:
         try:
-            self._feed.hear(event)
+            self._feed.on_event(event)
         except Exception:  # a fault in showing the work must not end the work
             logging.getLogger(__name__).exception("Could not show a %s event", event.type)
         if isinstance(event, events.Done | SessionChanged):

@@ -29,7 +29,7 @@ class Children:
     def __init__(self) -> None:
         self._children: dict[str, _Child] = {}
 
-    def hear(self, event: Event, agent: str) -> Call | None:
+    def on_event(self, event: Event, agent: str) -> Call | None:
         """Returns the call that the event starts."""
         child = self._children.setdefault(agent, _Child())
         match event:

@@ -11,7 +11,7 @@ from treadle.coder import CodingSession
 from treadle.coder.files import list_files
 from treadle.coder.mentions import mention_of
 from treadle.errors import TreadleError
-from treadle.llm.text import printable
+from treadle.llm.text import strip_controls
 from treadle.tui.display import Display
 from treadle.tui.editor import Editor
 from treadle.tui.menus import fuzzy
@@ -98,7 +98,9 @@ class Completion:
             found = [f"{folder}/{name}" for name in fuzzy(start, names, MAX_OFFERS)]
         else:
             found = await asyncio.to_thread(fuzzy, query, self._paths, MAX_OFFERS)
-        self.offers = [Offer(_written(path), path) for path in found if printable(path) == path]
+        self.offers = [
+            Offer(_written(path), path) for path in found if strip_controls(path) == path
+        ]
 
 
 def _written(path: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 from rich.text import Text
 
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 from treadle.tui.lines import INDENT, Rows, fold, row, wrap
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
@@ -85,7 +85,7 @@ def _parse(diff: str) -> Iterator[_Line]:
     named = False  # by git's header, which is all that an empty or a binary file has
     for raw in diff.removesuffix("\n").split("\n"):
         kind = raw[:1] or " "
-        text = visible(raw[1:].removesuffix("\r"))
+        text = escape_controls(raw[1:].removesuffix("\r"))
         if (old_left > 0 or new_left > 0) and kind in _STYLES:
             yield _Line(kind, text, old if kind == "-" else new)
             old, old_left = (old, old_left) if kind == "+" else (old + 1, old_left - 1)
@@ -100,10 +100,10 @@ def _parse(diff: str) -> Iterator[_Line]:
         elif raw.startswith("+++ "):
             name = old_name if raw[4:] == "/dev/null" else raw[4:].removeprefix("b/")
             if not named:
-                yield _Line("file", visible(name))
+                yield _Line("file", escape_controls(name))
             in_file = named = False
         elif header := _GIT_HEADER.fullmatch(raw):
-            yield _Line("file", visible(header[1]))
+            yield _Line("file", escape_controls(header[1]))
             named = True
         elif not raw.startswith("index "):
-            yield _Line("text", visible(raw))
+            yield _Line("text", escape_controls(raw))

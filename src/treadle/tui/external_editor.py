@@ -6,7 +6,7 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from treadle.llm.text import printable
+from treadle.llm.text import strip_controls
 from treadle.tui.display import Display
 from treadle.tui.editor import Editor
 from treadle.tui.messages import notice
@@ -32,5 +32,5 @@ async def edit_outside(editor: Editor, display: Display) -> None:
             text = f"{command} ended with status {status}, so the text is unchanged."
             display.print(notice(text, "warning", display.width))
             return
-        after = printable(path.read_text("utf-8-sig", "replace"))
+        after = strip_controls(path.read_text("utf-8-sig", "replace"))
         editor.set(after if before.endswith("\n") else after.removesuffix("\n"))

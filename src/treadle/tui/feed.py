@@ -43,12 +43,12 @@ class Feed:
         self._phase = "Working"
         self._check_passed = False  # the next notice says so
 
-    def hear(self, event: llm.Event) -> None:
+    def on_event(self, event: llm.Event) -> None:
         if event.agent:
-            self._hear_child(event, event.agent)
+            self._on_child_event(event, event.agent)
         else:
-            self._hear_model(event)
-            self._hear_turn(event)
+            self._on_model_event(event)
+            self._on_turn_event(event)
         self._display.refresh()
 
     def begin(self, doing: str) -> None:
@@ -94,7 +94,7 @@ class Feed:
         status = row((f"{mark} {phase}…", "accent"), (note, "muted"))
         return [status, *messages.checklist(self._todos, width, LIVE_TODOS)]
 
-    def _hear_model(self, event: llm.Event) -> None:
+    def _on_model_event(self, event: llm.Event) -> None:
         match event:
             case events.ThinkingDelta(text):
                 if self._thinking is None:
@@ -123,7 +123,7 @@ class Feed:
             case events.ToolEnd(id=call_id) if call_id in self.running:
                 self._end_call(self.running.pop(call_id), event)
 
-    def _hear_turn(self, event: llm.Event) -> None:
+    def _on_turn_event(self, event: llm.Event) -> None:
         display = self._display
         match event:
             case events.RunStart():
@@ -149,10 +149,10 @@ class Feed:
                 if event.reason != "cancelled" and time.monotonic() - self._started > BELL_SECONDS:
                     display.bell()
 
-    def _hear_child(self, event: llm.Event, agent: str) -> None:
+    def _on_child_event(self, event: llm.Event, agent: str) -> None:
         if isinstance(event, events.Notice):
             self.notify(f"{agent}: {event.text}", event.kind)
-        elif call := self._children.hear(event, agent):
+        elif call := self._children.on_event(event, agent):
             self.calls.append(call)
         elif isinstance(event, events.TaskDone) and self._children.is_background(agent):
             self._display.print(self._children.ended_rows(event, agent, self._display.width))

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from treadle.coder.places import data_dir, project_key
-from treadle.llm.text import printable, to_json
+from treadle.llm.text import strip_controls, to_json
 
 FORMAT_VERSION = 1
 MAX_ENTRY_CHARACTERS = 20_000  # a longer one is recalled only until Treadle ends
@@ -39,7 +39,7 @@ class History:
             with contextlib.suppress(ValueError, msgspec.DecodeError):
                 stored.append(msgspec.json.decode(line, type=_Entry))
         self._newer = any(entry.version > FORMAT_VERSION for entry in stored)
-        texts = [] if self._newer else [printable(entry.text) for entry in stored]
+        texts = [] if self._newer else [strip_controls(entry.text) for entry in stored]
         return list(dict.fromkeys(reversed(texts)))[::-1]
 
     def add(self, text: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 
-from treadle.llm.text import printable
+from treadle.llm.text import strip_controls
 
 _PASTE_START = "\x1b[200~"
 _PASTE_END = "\x1b[201~"
@@ -59,7 +59,7 @@ class KeyDecoder:
                 pasted = "".join([*self._paste, data[at:end]])
                 self._paste = None
                 at = end + len(_PASTE_END)
-                yield Key("paste", printable(re.sub("\r\n?", "\n", pasted)))
+                yield Key("paste", strip_controls(re.sub("\r\n?", "\n", pasted)))
                 continue
             token = _TOKEN.match(data, at)
             assert token is not None
@@ -69,7 +69,7 @@ class KeyDecoder:
             elif token.lastgroup == "report":
                 yield Key("report", token[0])
             elif token.lastgroup == "text":
-                yield Key("text", printable(token[0]))
+                yield Key("text", strip_controls(token[0]))
             elif token[0] == _PASTE_START:
                 self._paste = []
             elif name := _name(token[0]):

@@ -8,7 +8,7 @@ from rich.cells import chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from treadle.llm.text import printable
+from treadle.llm.text import strip_controls
 
 Rows = list[Text]
 Part = str | Text | tuple[str, str]
@@ -25,11 +25,11 @@ def row(*parts: Part) -> Text:
 
 def plain(text: str, style: str = "") -> Text:
     """Anyone's text, with nothing in it that a terminal or rich would act on."""
-    return Text(printable(text).expandtabs(len(TAB)), style)
+    return Text(strip_controls(text).expandtabs(len(TAB)), style)
 
 
 def one_line(text: str, limit: int = 500) -> str:
-    return " ".join(printable(text[:limit]).split())
+    return " ".join(strip_controls(text[:limit]).split())
 
 
 def fit(text: Text, width: int) -> Text:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from treadle.coder.command import Choice
 from treadle.llm import Json
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 from treadle.review import Review, Reviewer, ReviewRequest
 from treadle.tui.calls import as_text, title_of
 from treadle.tui.dialogs import Picker, Question, paragraph
@@ -84,7 +84,7 @@ class TerminalReviewer(Reviewer):
 
 def _is_plain(value: object) -> bool:
     """Text with control characters is edited as JSON, where they can be seen."""
-    return isinstance(value, str) and visible(value) == value
+    return isinstance(value, str) and escape_controls(value) == value
 
 
 def _patch(text: str, payload: Json) -> Json:
@@ -112,7 +112,11 @@ def _choices(request: ReviewRequest) -> list[Choice]:
     rule = request.details.get("rule")
     return [
         Choice("once", "Allow once"),
-        *([Choice("always", "Always allow here", f"saves {visible(rule)}")] if rule else []),
+        *(
+            [Choice("always", "Always allow here", f"saves {escape_controls(rule)}")]
+            if rule
+            else []
+        ),
         Choice("edit", "Edit first"),
         Choice("deny", "Deny, with a reason"),
     ]
@@ -132,15 +136,15 @@ def _body(request: ReviewRequest, width: int) -> Rows:
     elif request.action == "bash" and isinstance(arguments.get("command"), str):
         rows = _exactly(("$ ", "muted"), arguments.pop("command"), width, "bash")
     for key, value in arguments.items():
-        rows += _exactly((f"{visible(key)}: ", "muted"), as_text(value), width)
-    return [*rows, Text(), *paragraph(visible(request.summary), "muted")(width)]
+        rows += _exactly((f"{escape_controls(key)}: ", "muted"), as_text(value), width)
+    return [*rows, Text(), *paragraph(escape_controls(request.summary), "muted")(width)]
 
 
 def _exactly(label: tuple[str, str], text: str, width: int, language: str = "") -> Rows:
     """Every character, with a mark where a row only continues the one above."""
     from treadle.tui.highlight import highlight
 
-    first, *others = highlight(visible(text).replace("\t", TAB).split("\n"), language)
+    first, *others = highlight(escape_controls(text).replace("\t", TAB).split("\n"), language)
     rows = []
     for line in (row(label, first), *indent(others)):
         start, *rest = fold(line, width - 4)

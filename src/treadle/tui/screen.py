@@ -7,7 +7,7 @@ from msgspec import Struct
 from rich.console import COLOR_SYSTEMS, Console
 from rich.text import Text
 
-from treadle.llm.text import printable
+from treadle.llm.text import strip_controls
 from treadle.tui.lines import Rows, fit
 from treadle.tui.theme import Background, colourless, theme_for
 
@@ -117,7 +117,7 @@ class Screen:
         out = [fill.render(_ERASE_ROW, color_system=self._colours)]
         for piece, style, _ in Text.assemble(text).render(self._console):
             # The last line of defence: whatever built the row, only our own sequences go out.
-            piece = printable(piece).replace("\n", " ").replace("\t", " ")
+            piece = strip_controls(piece).replace("\n", " ").replace("\t", " ")
             if style and colourless():
                 style = style.without_color
             out.append(style.render(piece, color_system=self._colours) if style else piece)

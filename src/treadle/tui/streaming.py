@@ -6,7 +6,7 @@ from markdown_it.tree import SyntaxTreeNode as Node
 from msgspec import Struct
 from rich.text import Text
 
-from treadle.llm.text import printable
+from treadle.llm.text import strip_controls
 from treadle.tui.lines import Rows
 from treadle.tui.markdown import code_rows, parse, render
 
@@ -32,7 +32,7 @@ class MarkdownStream:
 
     def feed(self, text: str, width: int) -> Rows:
         """The rows that this text has finished."""
-        self._pending += printable(text)
+        self._pending += strip_controls(text)
         rows = self._settle(width) if "\n" in text else []
         if len(self._pending) > MAX_PENDING_CHARACTERS:
             rows += self._force(width)

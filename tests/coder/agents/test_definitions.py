@@ -3,8 +3,8 @@ import pytest
 from tests.coder.agents.family import define, last_request, results, script, tool_names
 from tests.support.model_server import call
 from treadle.coder import Options, Project, open_session
+from treadle.coder.agents.child_config import model_for
 from treadle.coder.agents.definitions import Definition, discover
-from treadle.coder.agents.equipment import model_for
 from treadle.testing import ScriptedProvider
 
 AS_CLAUDE_WRITES_IT = """\ufeff---\r

@@ -14,7 +14,7 @@ import pytest
 
 from tests.support import programs
 from treadle.coder import Options, Project, open_session
-from treadle.coder.sandbox import Sandbox, backends, fleet
+from treadle.coder.sandbox import Sandbox, backends, manager
 from treadle.coder.sandbox.backends import Backend
 from treadle.coder.sandbox.launcher import landlock
 from treadle.coder.shell import Shell, running
@@ -84,7 +84,7 @@ class Bench:
 async def bench(project, home, monkeypatch):
     """`await bench(kind, *turns, folder=..., **settings)` opens a session."""
     monkeypatch.setattr(running, "SETTLE_SECONDS", 0.02)
-    monkeypatch.setattr(fleet, "IDLE_SECONDS", 600)
+    monkeypatch.setattr(manager, "IDLE_SECONDS", 600)
     async with contextlib.AsyncExitStack() as stack:
 
         async def open_bench(kind, *turns, folder=project, **settings):

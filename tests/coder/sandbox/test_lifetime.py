@@ -15,15 +15,15 @@ from tests.coder.sandbox.harness import (
     sleeper,
 )
 from treadle.coder.project import Workspace
-from treadle.coder.sandbox import Sandbox, fleet, service
-from treadle.coder.sandbox.scratch import Scratch
+from treadle.coder.sandbox import Sandbox, manager, service
+from treadle.coder.sandbox.temp_folder import TempFolder
 from treadle.errors import TreadleError
 
 
 @pytest.fixture
 def restless(bench, monkeypatch):
     monkeypatch.setattr(service, "WARM_UP_SECONDS", 0)
-    monkeypatch.setattr(fleet, "IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(manager, "IDLE_SECONDS", 0.01)
 
 
 async def once_warm(request):
@@ -48,10 +48,10 @@ async def test_an_idle_session_keeps_its_files_but_no_process(bench, restless, k
     await opened.run("echo changed > .git/hooks/pre-commit")
     assert (project / ".git/hooks/pre-commit").read_text() == "the user's"
     assert (project / ".mcp.json").exists() and not (home / ".cache/b").exists()
-    scratch = os.path.dirname(await opened.ok("echo $TMPDIR"))
+    temp_folder = os.path.dirname(await opened.ok("echo $TMPDIR"))
     await eventually(lambda: not launchers())
     await opened.session.aclose()
-    assert not os.path.exists(scratch)
+    assert not os.path.exists(temp_folder)
 
 
 @pytest.mark.parametrize("sandbox", [True, False])
@@ -107,7 +107,7 @@ async def test_each_root_has_its_own_sandbox_until_it_is_released(bench, home):
 
 
 @pytest.mark.parametrize("kind", [*CONFINING, "none"])
-async def test_a_command_that_kills_its_keeper_leaves_nothing(bench, kind):
+async def test_a_command_that_kills_its_supervisor_leaves_nothing(bench, kind):
     opened, sleep = await bench(kind), sleeper()
     assert await opened.ok("kill $PPID; kill -INT $PPID; echo unmoved") == "unmoved"
     assert (await opened.run(f"setsid {sleep} & kill -9 $PPID; {sleep}")).exit_code == 137
@@ -137,18 +137,18 @@ async def test_a_sandbox_that_cannot_start_again_runs_nothing(bench, home, monke
     assert not (home / "escaped").exists()
 
 
-async def test_a_stopped_keeper_does_not_keep_its_command_alive(bench):
+async def test_a_stopped_supervisor_does_not_keep_its_command_alive(bench):
     opened, sleep = await bench("none"), sleeper()
-    keeper = int(await opened.ok(f"echo $PPID; {sleep} &"))
+    supervisor = int(await opened.ok(f"echo $PPID; {sleep} &"))
     await eventually(lambda: pids_of(sleep))
-    os.kill(keeper, signal.SIGSTOP)
+    os.kill(supervisor, signal.SIGSTOP)
     await opened.session.tasks["job-1"].stop()
     assert not pids_of(sleep)
 
 
 def test_only_abandoned_scratch_folders_are_cleared_away(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    live, abandoned = Scratch(), tmp_path / "treadle-box-killed"
+    live, abandoned = TempFolder(), tmp_path / "treadle-box-killed"
     (abandoned / "cache/module").mkdir(parents=True)
     (abandoned / "cache").chmod(0o500)
     for folder in (live.path, abandoned):

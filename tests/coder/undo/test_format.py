@@ -7,8 +7,8 @@ import pytest
 
 from tests.coder.undo.harness import contents
 from treadle.coder.config.sections.undo import UndoSettings
-from treadle.coder.undo.claim import Claim, undo_folder
 from treadle.coder.undo.history import open_history
+from treadle.coder.undo.session_lock import SessionLock, undo_folder
 from treadle.errors import TreadleError
 
 SAMPLE = Path(__file__).parent / "fixtures/format-1"
@@ -25,9 +25,9 @@ def root(tmp_path):
 
 
 def test_the_sample_of_format_1_can_be_undone_and_redone(root):
-    claim = Claim.take(root, "sample")
-    assert (claim.take_notes(), claim.inherited) == (["A note"], {"origin": 1})
-    claim.release()
+    session_lock = SessionLock.take(root, "sample")
+    assert (session_lock.take_notes(), session_lock.inherited) == (["A note"], {"origin": 1})
+    session_lock.release()
     with open_history(root, UndoSettings(), "sample", {}) as history:
         assert history.redo(False).changed == ["second", "second/file"]
         assert (root / "second/file").read_text() == "2\n"
@@ -48,7 +48,7 @@ def test_a_newer_format_is_refused_untouched(root, pattern):
     [path] = undo_folder(root).glob(pattern)
     path.write_bytes(newer := path.read_bytes().replace(b'"version":1', b'"version":2'))
     with pytest.raises(TreadleError, match="has format 2"):
-        Claim.take(root, "sample").release()
+        SessionLock.take(root, "sample").release()
         with open_history(root, UndoSettings(), "sample", {}):
             pass
     assert path.read_bytes() == newer

@@ -10,7 +10,7 @@ import pytest
 from tests.coder.undo.harness import bash, contents, edit, eventually, write
 from tests.support.command import git
 from treadle.coder.undo import expiry
-from treadle.coder.undo.claim import undo_folder
+from treadle.coder.undo.session_lock import undo_folder
 from treadle.errors import TreadleError
 
 
@@ -232,7 +232,7 @@ async def test_old_turns_expire_and_newer_ones_stay(start, project, monkeypatch)
     await agent.turn(bash("rm recent"))
     sql(project, "DELETE FROM records WHERE key = 'expiry/last'")
     expire = expiry._expire
-    monkeypatch.setattr(expiry, "_expire", lambda vault, oldest: expire(vault, between))
+    monkeypatch.setattr(expiry, "_expire", lambda objects, oldest: expire(objects, between))
     await agent.turn(bash("rm README.md"))
     assert not is_saved(project, b"from long ago")
     assert (await agent.undo_since(0)).changed == ["README.md", "recent"]

@@ -7,14 +7,14 @@ from types import SimpleNamespace
 
 from treadle.coder.config.sections.undo import UndoSettings
 from treadle.coder.undo import clock, scan
-from treadle.coder.undo.claim import undo_folder
-from treadle.coder.undo.vault import Vault
+from treadle.coder.undo.object_store import ObjectStore
+from treadle.coder.undo.session_lock import undo_folder
 
 
 def saved_text(root, name):
-    with closing(Vault(undo_folder(root))) as vault:
-        snapshot = scan.take_snapshot(vault, root, UndoSettings(), threading.Event())
-        return vault.read(vault.entries(snapshot.root)[name].content)
+    with closing(ObjectStore(undo_folder(root))) as objects:
+        snapshot = scan.take_snapshot(objects, root, UndoSettings(), threading.Event())
+        return objects.read(objects.entries(snapshot.root)[name].content)
 
 
 def test_a_change_within_one_tick_of_a_coarse_clock_is_seen(tmp_path, monkeypatch):
@@ -27,7 +27,7 @@ def test_a_change_within_one_tick_of_a_coarse_clock_is_seen(tmp_path, monkeypatc
         return SimpleNamespace(**kept, st_mtime=second, st_mtime_ns=stamp, st_ctime_ns=stamp)
 
     monkeypatch.setattr(os, "lstat", coarse)
-    monkeypatch.setattr(scan, "fence", lambda fd: second * clock.SECOND + 1)
+    monkeypatch.setattr(scan, "change_barrier", lambda fd: second * clock.SECOND + 1)
     for text in (b"one", b"two"):
         (tmp_path / "file").write_bytes(text)
         assert saved_text(tmp_path, b"file") == text
@@ -37,7 +37,7 @@ def test_the_fence_waits_for_a_coarse_clock_to_tick(monkeypatch):
     stamps = iter([4, 4, 8])
     monkeypatch.setattr(clock, "_touch", lambda fd: next(stamps))
     monkeypatch.setattr(clock, "_LONGEST_TICK", 60)
-    assert clock.fence(0) == 8
+    assert clock.change_barrier(0) == 8
 
 
 def test_only_what_changed_is_read_again(tmp_path, monkeypatch):

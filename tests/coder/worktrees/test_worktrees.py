@@ -100,17 +100,17 @@ async def test_nothing_in_the_repository_or_the_worktree_gets_to_run(project, tm
     git(project, "commit", "-qm", "Add a submodule")
     arm(project)
     worktrees = Worktrees(project)
-    async with worktrees.lend(project, "Work") as loan:
-        for folder in (loan.path / "module", loan.path / "nested", tmp_path / "decoy"):
+    async with worktrees.lend(project, "Work") as lease:
+        for folder in (lease.path / "module", lease.path / "nested", tmp_path / "decoy"):
             arm(repository(folder))
             (folder / ".gitattributes").touch()
-        (loan.path / ".git").write_text(f"gitdir: {tmp_path}/decoy/.git\n")
-        (loan.path / "README.md").write_text("# Mine\n")
-        (loan.path / "plain.txt").write_text("x")
+        (lease.path / ".git").write_text(f"gitdir: {tmp_path}/decoy/.git\n")
+        (lease.path / "README.md").write_text("# Mine\n")
+        (lease.path / "plain.txt").write_text("x")
     await worktrees.listing()
     await worktrees.remove(None, force=False)
     assert not ran.exists(), ran.read_text()
-    committed, _, loose = loan.summary.partition("left uncommitted")
+    committed, _, loose = lease.summary.partition("left uncommitted")
     assert "A plain.txt" in committed
     assert all(name in loose for name in ("README.md", "nested/", "module/"))
     git(project, "status")
@@ -131,27 +131,27 @@ async def test_nothing_in_the_repository_or_the_worktree_gets_to_run(project, tm
 async def test_only_a_worktree_without_work_is_removed(project, leave, kept):
     commit(project, ".gitignore", "*.log\n__pycache__/\n")
     worktrees = Worktrees(project)
-    async with worktrees.lend(project, "Work") as loan:
-        leave(loan.path)
+    async with worktrees.lend(project, "Work") as lease:
+        leave(lease.path)
     await worktrees.remove(None, force=False)
-    assert loan.kept == loan.path.exists() == bool(branches(project)) == kept
+    assert lease.kept == lease.path.exists() == bool(branches(project)) == kept
 
 
 async def test_odd_names_are_committed_with_no_identity_set_up(project, home):
     (home / ".gitconfig").write_text("[user]\nuseConfigOnly = true\n")
-    async with Worktrees(project).lend(project, "Work") as loan:
-        (loan.path / "README.md").unlink()
+    async with Worktrees(project).lend(project, "Work") as lease:
+        (lease.path / "README.md").unlink()
         for name in ("README.md/inner", "-rf", "a b\nc", ":(glob)*", "é"):
-            (loan.path / name).parent.mkdir(exist_ok=True)
-            (loan.path / name).touch()
-    assert git(loan.path, "status", "--porcelain") == "" and "1 unmerged commit," in loan.summary
+            (lease.path / name).parent.mkdir(exist_ok=True)
+            (lease.path / name).touch()
+    assert git(lease.path, "status", "--porcelain") == "" and "1 unmerged commit," in lease.summary
 
 
 async def test_a_worktree_in_use_cannot_be_removed_even_by_force(project):
-    async with Worktrees(project).lend(project, "Work") as loan:
+    async with Worktrees(project).lend(project, "Work") as lease:
         with pytest.raises(TreadleError, match="an agent is working"):
-            await Worktrees(project).remove(loan.branch, force=True)
-        assert Path(loan.path, "README.md").exists()
+            await Worktrees(project).remove(lease.branch, force=True)
+        assert Path(lease.path, "README.md").exists()
 
 
 async def test_a_repository_with_no_commit_is_refused(tmp_path):

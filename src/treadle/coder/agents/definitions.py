@@ -11,8 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.coder.config.rules import READ_TOOLS, parse_rule
-from treadle.coder.fence import project_fence
 from treadle.coder.frontmatter import Document, DocumentError, read_document
+from treadle.coder.link_check import link_refusal
 from treadle.coder.places import config_dir, folders_down
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError
@@ -99,7 +99,7 @@ def discover(session: CodingSession) -> Catalog:
         for path in _markdown_files(base / "agents"):
             try:
                 real = Path(os.path.realpath(path))
-                if base not in personal and (reason := project_fence(session, workspace, real)):
+                if base not in personal and (reason := link_refusal(session, workspace, real)):
                     raise DocumentError(reason)
                 definition = _read(path, read_document(path), trusted)
                 if (first := seen.setdefault(key := definition.name.lower(), path)) != path:

@@ -1,4 +1,4 @@
-"""The seams through which a session has children. The work is in `crew`, loaded on first use."""
+"""The seams through which a session has children. The work is in `manager`, loaded on first use."""
 
 import copy
 from collections.abc import Awaitable, Callable
@@ -11,12 +11,12 @@ from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.coder.turn import Proceed, Turn
 from treadle.llm import Block, ToolUse
-from treadle.llm.text import scrub
+from treadle.llm.text import escape_surrogates
 from treadle.runner import Inbox, Result
 from treadle.tools import RunContext, Tool, ToolOutput, ToolSource, tool
 
 if TYPE_CHECKING:
-    from treadle.coder.agents.crew import Crew
+    from treadle.coder.agents.manager import SubagentManager
 
 MAX_INDEX_CHARACTERS = 12_000
 
@@ -41,27 +41,31 @@ class Agents(ToolSource, Inbox):
         """Give a self-contained job to a subagent, which sees only `prompt`. Adjacent calls run
         in parallel. With isolation "worktree" it works on a new git branch from HEAD."""
         definition = (self._catalog or self._load()).find(agent)
-        return await self._crew.delegate(definition, prompt, background, isolation != "none", ctx)
+        return await self._manager.delegate(
+            definition, prompt, background, isolation != "none", ctx
+        )
 
     async def list_tools(self, ctx: RunContext) -> list[Tool]:
         definitions = self._load().definitions.values()
         width = max(80, MAX_INDEX_CHARACTERS // len(definitions))
         index = "".join(f"\n- {d.name}: {d.description[:width]}" for d in definitions)
         listed = copy.copy(self.task)
-        listed.description = scrub(f"{' '.join(listed.description.split())} Agents:{index}")
+        listed.description = escape_surrogates(
+            f"{' '.join(listed.description.split())} Agents:{index}"
+        )
         return [listed]
 
     async def resolve(self, call: ToolUse, ctx: RunContext) -> tuple[Tool, ToolUse] | None:
         return (self.task, call) if call.name == "task" else None
 
     async def take(self, ctx: RunContext) -> list[Block]:
-        return await self._crew.inbox.take(ctx) if _is_owed(ctx) else []
+        return await self._manager.inbox.take(ctx) if _is_owed(ctx) else []
 
     def expecting(self, ctx: RunContext) -> bool:
-        return _is_owed(ctx) and self._crew.inbox.expecting(ctx)
+        return _is_owed(ctx) and self._manager.inbox.expecting(ctx)
 
     async def wait(self, ctx: RunContext) -> None:
-        await self._crew.inbox.wait(ctx)
+        await self._manager.inbox.wait(ctx)
 
     async def wrap_turn(self, turn: Turn, proceed: Proceed) -> Result[Any]:
         """With nobody there between turns, a turn that is cut short takes its children with it."""
@@ -72,7 +76,7 @@ class Agents(ToolSource, Inbox):
         finally:
             paused = result is not None and result.reason == "paused"
             if not (self._session.options.interactive or paused) and "_crew" in vars(self):
-                await self._crew.stop()
+                await self._manager.stop()
 
     async def report(self, arguments: str) -> Answer:
         catalog = self._catalog = discover(self._session)
@@ -88,12 +92,12 @@ class Agents(ToolSource, Inbox):
         return catalog
 
     @cached_property
-    def _crew(self) -> "Crew":
-        from treadle.coder.agents.crew import Crew
+    def _manager(self) -> "SubagentManager":
+        from treadle.coder.agents.manager import SubagentManager
 
-        crew = Crew(self._session, self.on_start)
-        self._session.exit_stack.push_async_callback(crew.stop)
-        return crew
+        manager = SubagentManager(self._session, self.on_start)
+        self._session.exit_stack.push_async_callback(manager.stop)
+        return manager
 
 
 def _is_owed(ctx: RunContext) -> bool:

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from treadle.coder.config.document import Document
 from treadle.coder.places import config_dir, project_key
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 
 
 class Proposal(Struct, frozen=True):
@@ -60,17 +60,17 @@ class TrustRequest(Struct, frozen=True):
             for proposal in (p for p in self.proposals if p.origin == origin):
                 lines += (f"  {line}" for line in _describe(proposal))
                 lines += (f"    pinned: {os.path.relpath(s, self.root)}" for s in proposal.scripts)
-        return "\n".join(visible(line).replace("\n", "\\n") for line in lines)
+        return "\n".join(escape_controls(line).replace("\n", "\\n") for line in lines)
 
     @property
     def question(self) -> str:
         """`text`, with what it means to agree."""
         links = "Trust lets its instructions and skills link to files outside it."
         if not self.proposals:
-            return f"{visible(str(self.root))} has no hooks or servers. {links}"
+            return f"{escape_controls(str(self.root))} has no hooks or servers. {links}"
         return (
-            f"{visible(str(self.root))} asks for this. Hooks and servers run outside the sandbox, "
-            f"with all your rights.\n\n{self.text}\n\n{links}"
+            f"{escape_controls(str(self.root))} asks for this. Hooks and servers run outside "
+            f"the sandbox, with all your rights.\n\n{self.text}\n\n{links}"
         )
 
 

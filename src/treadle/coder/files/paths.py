@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from treadle.coder.access import Access
 from treadle.coder.project import Workspace
 from treadle.llm.messages import ToolUse
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 from treadle.runner import Guardrail
 from treadle.tools import RunContext, ToolError
 
@@ -22,7 +22,7 @@ _MAX_NEIGHBOURS = 5000
 
 def spell(name: str) -> str:
     """A file name on one line, with escapes for control characters and undecodable bytes."""
-    return name if name.isprintable() else visible(name).replace("\n", "\\n")
+    return name if name.isprintable() else escape_controls(name).replace("\n", "\\n")
 
 
 def show(path: Path, workspace: Workspace) -> str:

@@ -8,7 +8,7 @@ from treadle.coder.files import paths
 from treadle.coder.project import Workspace
 from treadle.llm import Block, Conversation, Text
 from treadle.llm.messages import ToolUse
-from treadle.llm.text import scrub
+from treadle.llm.text import escape_surrogates
 from treadle.tools import RunContext, ToolError, ToolOutput, tool
 from treadle.tools.threads import in_thread
 
@@ -114,7 +114,7 @@ class Files:
             raise ToolError(f"Denied: {name} is protected. Ask the user to change it.")
         if not target.is_relative_to(workspace.root) and not ctx.scratch.get("outside_approved"):
             raise ToolError(f"Denied: {name} is outside the project, {workspace.root}.")
-        seen = ctx.state(SEEN).get(scrub(str(target)))
+        seen = ctx.state(SEEN).get(escape_surrogates(str(target)))
         output, digest = await in_thread(apply_change, call, target, workspace, seen)
         _remember(ctx, target, digest)
         return output
@@ -145,7 +145,7 @@ def _remember(ctx: RunContext, path: Path, digest: str | None) -> None:
     if digest is None:
         return
     seen = ctx.state(SEEN)
-    key = scrub(str(path))
+    key = escape_surrogates(str(path))
     seen.pop(key, None)
     seen[key] = digest
     if len(seen) > MAX_REMEMBERED:

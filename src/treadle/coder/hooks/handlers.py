@@ -50,8 +50,8 @@ async def run_command(
         stdin.write_bytes(payload)
         with _listening(stderr, errors):
             argv = ["/bin/sh", "-c", _REDIRECTED, "hook", str(stdin), str(stderr), *argv]
-            fleet = session.get(Sandbox).fleet
-            launch = fleet.foreground(argv, workspace, variables, output.add, confined=False)
+            manager = session.get(Sandbox).manager
+            launch = manager.foreground(argv, workspace, variables, output.add, confined=False)
             async with launch as started:
                 process = started.process
                 try:

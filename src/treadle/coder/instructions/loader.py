@@ -15,7 +15,7 @@ MAX_IMPORT_DEPTH = 5
 MAX_CHARACTERS = 200_000  # of all files together
 
 #: Why a file may not be read, or None if it may.
-Fence = Callable[[Path], str | None]
+LinkCheck = Callable[[Path], str | None]
 
 
 class Loaded(Struct, frozen=True):
@@ -42,7 +42,7 @@ class Loader:
         self.seen = already or set()
         self._room = MAX_CHARACTERS
 
-    def add(self, path: Path, fence: Fence, depth: int = 0) -> None:
+    def add(self, path: Path, check_link: LinkCheck, depth: int = 0) -> None:
         if not os.path.lexists(path):
             return
         real = Path(os.path.realpath(path))
@@ -50,7 +50,7 @@ class Loader:
             return
         self.seen.add(real)
         try:
-            text = self._read(real, fence, depth)
+            text = self._read(real, check_link, depth)
         except DocumentError as error:
             self.problems.append(f"Skipped {path}: {error}.")
             return
@@ -58,10 +58,10 @@ class Loader:
             self.loaded.append(Loaded(path, text))
             self._room -= len(text)
         for target in _imports(text, real.parent):
-            self.add(target, fence, depth + 1)
+            self.add(target, check_link, depth + 1)
 
-    def _read(self, path: Path, fence: Fence, depth: int) -> str:
-        if reason := fence(path):
+    def _read(self, path: Path, check_link: LinkCheck, depth: int) -> str:
+        if reason := check_link(path):
             raise DocumentError(reason)
         if depth > MAX_IMPORT_DEPTH:
             raise DocumentError(f"imports go more than {MAX_IMPORT_DEPTH} deep")

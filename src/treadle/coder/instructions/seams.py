@@ -3,13 +3,13 @@
 from functools import partial
 from pathlib import Path
 
-from treadle.coder.fence import project_fence
 from treadle.coder.instructions.loader import Loader, folder_files, personal_files
+from treadle.coder.link_check import link_refusal
 from treadle.coder.places import folders_down
 from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.llm import ToolUse
-from treadle.llm.text import scrub
+from treadle.llm.text import escape_surrogates
 from treadle.runner import Guardrail, PromptSource
 from treadle.tools import RunContext, ToolOutput
 
@@ -24,7 +24,7 @@ class Instructions(Guardrail, PromptSource):
         workspace: Workspace = ctx.deps
         loader = self._load(workspace)
         state = ctx.conversation.state[STATE] = {}  # a new context has seen no subfolder's files
-        state |= {scrub(str(path)): True for path in loader.seen}
+        state |= {escape_surrogates(str(path)): True for path in loader.seen}
         for problem in () if workspace.agent else loader.problems:
             self._session.warn(problem)
         heading = "Follow these instructions from the user. Later ones take precedence."
@@ -38,13 +38,13 @@ class Instructions(Guardrail, PromptSource):
         state = ctx.state(STATE)
         path = workspace.resolve(named)
         folder = path if path.is_dir() else path.parent
-        if folder == workspace.cwd or scrub(f"{folder}/") in state:
+        if folder == workspace.cwd or escape_surrogates(f"{folder}/") in state:
             return
         loader = Loader({Path(key) for key in state if not key.endswith("/")})
         for entered in folders_down(workspace.root, folder):
-            state[scrub(f"{entered}/")] = True
+            state[escape_surrogates(f"{entered}/")] = True
             self._add_folder(loader, entered, workspace)
-        state |= {scrub(str(path)): True for path in loader.seen}
+        state |= {escape_surrogates(str(path)): True for path in loader.seen}
         for problem in loader.problems:
             self._session.warn(problem)
         if note := _render("The user's instructions for the folder that you have entered:", loader):
@@ -65,9 +65,9 @@ class Instructions(Guardrail, PromptSource):
 
     def _add_folder(self, loader: Loader, folder: Path, workspace: Workspace) -> None:
         for path in folder_files(folder):
-            loader.add(path, partial(project_fence, self._session, workspace))
+            loader.add(path, partial(link_refusal, self._session, workspace))
 
 
 def _render(heading: str, loader: Loader) -> str:
     files = [f'<instructions from="{f.path}">\n{f.text}\n</instructions>' for f in loader.loaded]
-    return scrub("\n\n".join([heading, *files])) if files else ""
+    return escape_surrogates("\n\n".join([heading, *files])) if files else ""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from treadle.llm.messages import Json
-from treadle.llm.text import printable, to_json
+from treadle.llm.text import strip_controls, to_json
 from treadle.tools import ToolError
 
 MAX_MESSAGE_BYTES = 64 * 2**20
@@ -48,11 +48,11 @@ class Connection:
         cls, name: str, argv: list[str], cwd: Path, environment: dict[str, str], handle: Handler
     ) -> Self:
         theirs, ours = os.pipe()
-        keeper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))]
+        supervisor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))]
         pipe = asyncio.subprocess.PIPE
         try:
             process = await asyncio.create_subprocess_exec(
-                *[*keeper, str(theirs), *argv],
+                *[*supervisor, str(theirs), *argv],
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,
@@ -120,7 +120,7 @@ class Connection:
                 pending.set_result(None)
 
     def _hang_up(self) -> None:
-        """The keeper then sends TERM, which some servers heed only once their input has ended."""
+        """The supervisor then sends TERM, which some servers heed only after their input ends."""
         assert self._process.stdin
         self._process.stdin.close()
         self._lifeline.close()
@@ -142,7 +142,7 @@ class Connection:
             pass
         await listening
         status = await process.wait()
-        last_words = " ".join(printable(self._errors.decode(errors="replace")).split())[-300:]
+        last_words = " ".join(strip_controls(self._errors.decode(errors="replace")).split())[-300:]
         self._end(f"exited with status {status}{': ' if last_words else ''}{last_words}")
 
     async def _keep_errors(self, stream: asyncio.StreamReader) -> None:

@@ -11,7 +11,7 @@ from treadle.coder.mcp.servers import DeclaredServer
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError, TreadleError
 from treadle.llm import Notice
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 from treadle.mcp import McpServer, McpTools
 from treadle.mcp.offer import Offer
 
@@ -21,7 +21,7 @@ LOG_LINES = 8
 
 async def mcp_command(session: CodingSession, tools: McpTools | None, arguments: str) -> str:
     untrusted = [
-        f"{visible(item.removeprefix('server '))} ({file.path}): off until `treadle trust`"
+        f"{escape_controls(item.removeprefix('server '))} ({file.path}): off until `treadle trust`"
         for file in session.settings.files
         for item in file.untrusted
         if item.startswith("server ")
@@ -87,7 +87,7 @@ def _report(offer: Offer, *, in_full: bool = False) -> str:
     if server.log and (in_full or server.state != "ready"):
         details += (f"| {line[-300:]}" for line in server.log.split("\n")[-LOG_LINES:])
     head = f"{server.name} ({server.declared.origin}): {_state(server)}"
-    return visible("\n  ".join([head, *filter(None, details)]))
+    return escape_controls("\n  ".join([head, *filter(None, details)]))
 
 
 def _state(server: McpServer) -> str:

@@ -8,7 +8,7 @@ from treadle.coder.session import CodingSession
 from treadle.coder.turn import Turn
 from treadle.errors import ConfigError
 from treadle.llm import Text
-from treadle.llm.text import printable
+from treadle.llm.text import strip_controls
 from treadle.mcp import McpServer, McpTools
 from treadle.mcp.listing import RemotePrompt
 from treadle.mcp.names import full_names
@@ -85,4 +85,4 @@ def _bind(prompt: RemotePrompt, line: str) -> dict[str, str]:
 
 def _hint(prompt: RemotePrompt) -> str:
     words = (key if needed else f"[{key}]" for key, needed in prompt.arguments.items())
-    return printable(" ".join(words))[:200]
+    return strip_controls(" ".join(words))[:200]

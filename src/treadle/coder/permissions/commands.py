@@ -7,7 +7,7 @@ from treadle.coder.config.rules import EFFECTS
 from treadle.coder.config.trusting import revoke_trust, trust, trust_request
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 
 _SHORT_DIGEST = 16
 
@@ -23,7 +23,7 @@ def permissions(session: CodingSession, arguments: str) -> Answer:
         lines.append("There are no rules.")
     lines += (f"Also writable: {folder}" for folder in access.writable_folders)
     lines.append(f'"Always" saves to {personal_path(session.project.root)}')
-    return Answer(text=visible("\n".join(lines)))
+    return Answer(text=escape_controls("\n".join(lines)))
 
 
 def settings(session: CodingSession, arguments: str) -> Answer:
@@ -35,7 +35,7 @@ def settings(session: CodingSession, arguments: str) -> Answer:
     if not lines:
         lines.append(f"There are no settings files. Yours would be {personal_path()}")
     lines += (f"Warning: {warning}" for warning in session.settings.warnings)
-    return Answer(text=visible("\n".join(lines)))
+    return Answer(text=escape_controls("\n".join(lines)))
 
 
 def trust_project(session: CodingSession, arguments: str) -> Answer:

@@ -29,7 +29,7 @@ _CHANGE_NOTHING = ("task", "skill", "todo", "exit_plan_mode", *TASK_TOOLS)
 _WEB_TOOLS = ("web_fetch", "web_search")
 
 
-class Case:
+class Evaluation:
     """One call. `thorough` looks for an allow rule even where the sandbox makes it needless."""
 
     def __init__(
@@ -130,9 +130,9 @@ class Case:
         call = ShellCall(self._text("command"), self._rules, self._workspace, self._access)
         denied = call.restricted("deny")
         if guards_files or not confined:
-            denied = denied or call.exposure.forbidden_write()
+            denied = denied or call.file_access.forbidden_write()
         if not confined:
-            denied = denied or call.exposure.forbidden_read()
+            denied = denied or call.file_access.forbidden_read()
         if denied:
             return denied
         if self._mode == "plan" and (why := call.why_not_read_only()):

@@ -37,10 +37,10 @@ class Permissions(Guardrail):
     async def rule(
         self, tool_name: str, arguments: Json, workspace: Workspace, **options: bool
     ) -> "Ruling":
-        """The decision with its reason, even where that is to allow. The options are `Case`'s."""
-        from treadle.coder.permissions.policy import Case
+        """The decision with its reason, even when it allows. Options go to `Evaluation`."""
+        from treadle.coder.permissions.policy import Evaluation
 
-        return await Case(self._session, tool_name, arguments, workspace, **options).rule()
+        return await Evaluation(self._session, tool_name, arguments, workspace, **options).rule()
 
 
 class Remembering(Reviewer):

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from treadle.coder.access import Access
 from treadle.coder.config.rules import Effect, Rule
 from treadle.coder.permissions import command_rules as patterns
-from treadle.coder.permissions.exposure import Exposure
+from treadle.coder.permissions.file_access import FileAccess
 from treadle.coder.permissions.ruling import Ruling, by_rule
 from treadle.coder.project import Workspace
 from treadle.guardrails.shell_parse import Command, Word, parse
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 
 _SHOWN = 80
 
@@ -23,7 +23,7 @@ class ShellCall:
         self._rules = [(rule, rule.pattern) for rule in rules if rule.pattern]
         self._script = parse(text)
         self._top = [command for command in self._script.commands if not command.via]
-        self.exposure = Exposure(self._script, workspace, access)
+        self.file_access = FileAccess(self._script, workspace, access)
 
     def restricted(self, effect: Effect) -> Ruling | None:
         """By the deny rules, or the ask rules."""
@@ -53,7 +53,7 @@ class ShellCall:
             passes = not command.words or (command.transparent and command.inner)
             if patterns.sets_variables(command):
                 return f"{_quoted(command)} sets a variable that can change what runs"
-            if not passes and not self.exposure.changes_nothing(command):
+            if not passes and not self.file_access.changes_nothing(command):
                 return f"{_quoted(command)} is not known to be read-only"
         return None
 
@@ -63,7 +63,7 @@ class ShellCall:
         for rule, pattern in usable:
             if pattern == self._text and "*" not in pattern and not self._script.problems:
                 return [rule]
-        if self._obstacle() or not self.exposure.harmless_inputs():
+        if self._obstacle() or not self.file_access.harmless_inputs():
             return None
         used: list[Rule] = []
         missing = [c for command in self._top for c in self._uncovered(command, usable, used)]
@@ -74,7 +74,7 @@ class ShellCall:
         usable = [(rule, pattern) for rule, pattern in self._with("allow") if rule in rules]
         missing = [c for command in self._top for c in self._uncovered(command, usable, [])]
         short = [patterns.suggest(command) for command in missing]
-        if short and all(short) and not self._obstacle() and self.exposure.harmless_inputs():
+        if short and all(short) and not self._obstacle() and self.file_access.harmless_inputs():
             return [f"bash({pattern})" for pattern in dict.fromkeys(short)]
         exact = len(self._text) <= patterns.MAX_RULE_LENGTH and not re.search(r"[*\n]", self._text)
         return [f"bash({self._text})"] if exact and self._text and not self._script.problems else []
@@ -94,7 +94,7 @@ class ShellCall:
         if not command.words:
             return []
         passes = matches or (command.transparent and command.inner)
-        if not passes and not self.exposure.harmless(command):
+        if not passes and not self.file_access.harmless(command):
             return [command]
         used += [rule for rule, _ in matches[:1]]
         return [c for inner in command.inner for c in self._uncovered(inner, usable, used)]
@@ -105,7 +105,7 @@ class ShellCall:
             return self._script.problems[0]
         if self._script.evaluates:
             return "it has the shell evaluate values"
-        written = self.exposure.written()
+        written = self.file_access.written()
         return f"it writes to {written[0].target.text}" if written else None
 
     def _with(self, effect: Effect) -> list[tuple[Rule, str]]:
@@ -119,5 +119,5 @@ class ShellCall:
 
 
 def _quoted(command: Command) -> str:
-    text = visible(" ".join(w.text for w in (*command.assignments, *command.words)))
+    text = escape_controls(" ".join(w.text for w in (*command.assignments, *command.words)))
     return f"`{text[:_SHOWN]}{'...' * (len(text) > _SHOWN)}`".replace("\n", " ")

@@ -12,8 +12,8 @@ from treadle.coder.places import data_dir
 from treadle.coder.sandbox import caches, layout
 from treadle.coder.sandbox.policy import Policy, find_program
 from treadle.coder.sandbox.process import LaunchError, launcher_argv
-from treadle.coder.sandbox.scratch import Scratch
 from treadle.coder.sandbox.seatbelt import seatbelt_argv
+from treadle.coder.sandbox.temp_folder import TempFolder
 
 
 class Backend(Struct, frozen=True):
@@ -24,7 +24,7 @@ class Backend(Struct, frozen=True):
 
 class Setup(Struct, frozen=True):
     prefix: list[str]  # goes before the launcher's command line
-    orders: str  # the launcher's own part
+    spec: str  # the launcher's own part
     environment: dict[str, str]  # for its commands
     mounts: list[layout.Mount] = []
 
@@ -44,21 +44,21 @@ def candidates(wanted: str) -> list[Backend]:
     return [backend for backend in offered if wanted in ("auto", backend.name)]
 
 
-def set_up(backend: Backend, policy: Policy, scratch: Scratch) -> Setup:
+def set_up(backend: Backend, policy: Policy, temp_folder: TempFolder) -> Setup:
     """Fill the scratch folder, and say how to start the launcher. It reads the disk."""
-    private = [str(scratch.tmp), str(scratch.cache)]
+    private = [str(temp_folder.tmp), str(temp_folder.cache)]
     host = caches.host_caches() if backend.namespaces else []
     overlaid = [path for path in host if backend.overlays and not policy.may_write(path)]
-    environment = caches.redirect(scratch, [*overlaid, *filter(policy.may_write, host)])
-    environment |= {"TMPDIR": str(scratch.tmp), "TREADLE_SANDBOX": backend.name}
+    environment = caches.redirect(temp_folder, [*overlaid, *filter(policy.may_write, host)])
+    environment |= {"TMPDIR": str(temp_folder.tmp), "TREADLE_SANDBOX": backend.name}
     if "XDG_RUNTIME_DIR" in os.environ:
-        environment["XDG_RUNTIME_DIR"] = str(scratch.folder("cache/run"))
+        environment["XDG_RUNTIME_DIR"] = str(temp_folder.folder("cache/run"))
     if backend.name == "seatbelt":
         return Setup(seatbelt_argv(policy, private), "", environment)
-    mounts = layout.mounts_for(policy, scratch, overlaid) if backend.namespaces else []
+    mounts = layout.mounts_for(policy, temp_folder, overlaid) if backend.namespaces else []
     if backend.name == "bubblewrap":
-        orders = scratch.orders({"backend": backend.name})
-        return Setup(_bubblewrap_argv(policy, mounts), orders, environment, mounts)
+        spec = temp_folder.spec({"backend": backend.name})
+        return Setup(_bubblewrap_argv(policy, mounts), spec, environment, mounts)
     if not mounts:
         # Beside a hidden folder, Landlock alone can open only what exists when it starts.
         with contextlib.suppress(OSError):
@@ -69,20 +69,20 @@ def set_up(backend: Backend, policy: Policy, scratch: Scratch) -> Setup:
     rules = {
         "backend": backend.name,
         "mounts": mounts,
-        "stage": str(scratch.stage),
+        "stage": str(temp_folder.stage),
         "network": policy.network,
         "writable": opened or [*policy.writable, *private],
         "unreadable": [] if mounts else unreadable,
     }
-    return Setup([], scratch.orders(rules), environment, mounts)
+    return Setup([], temp_folder.spec(rules), environment, mounts)
 
 
-def wrap(backend: Backend, policy: Policy, scratch: Scratch, argv: list[str]) -> list[str]:
+def wrap(backend: Backend, policy: Policy, temp_folder: TempFolder, argv: list[str]) -> list[str]:
     """What follows `env`, to run one program confined."""
-    setup = set_up(backend, policy, scratch)
+    setup = set_up(backend, policy, temp_folder)
     variables = [f"{name}={value}" for name, value in setup.environment.items()]
     tie = ["--die-with-parent"] if backend.name == "bubblewrap" else []
-    return [*variables, *setup.prefix, *tie, *launcher_argv("exec", setup.orders, *argv)]
+    return [*variables, *setup.prefix, *tie, *launcher_argv("exec", setup.spec, *argv)]
 
 
 def _bubblewrap_argv(policy: Policy, mounts: list[layout.Mount]) -> list[str]:

@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from treadle.coder.sandbox.scratch import Scratch
+from treadle.coder.sandbox.temp_folder import TempFolder
 
 #: Where tools keep them under the home directory, and the variable that moves each, if one does.
 _CACHES = {
@@ -36,13 +36,13 @@ def host_caches() -> list[str]:
     return list(dict.fromkeys(place for place in places if os.path.isdir(place)))
 
 
-def redirect(scratch: Scratch, writable: list[str]) -> dict[str, str]:
+def redirect(temp_folder: TempFolder, writable: list[str]) -> dict[str, str]:
     """Variables that send tools to the scratch folder, for the caches that are not `writable`."""
     variables = {}
-    used = os.path.lexists(scratch.cache / "cache")  # then it may be a link
+    used = os.path.lexists(temp_folder.cache / "cache")  # then it may be a link
     for name, variable in _CACHES.items():
         if variable and os.path.realpath(_place(name)) not in writable:
-            variables[variable] = str(scratch.folder(f"cache/{name.lstrip('.')}"))
+            variables[variable] = str(temp_folder.folder(f"cache/{name.lstrip('.')}"))
     if not used and (private := variables.get("XDG_CACHE_HOME")):
         for installed in (_place(".cache") / name for name in _INSTALLED):
             if installed.is_dir():

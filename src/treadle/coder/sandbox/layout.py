@@ -10,7 +10,7 @@ from pathlib import Path
 from treadle.coder.sandbox.launcher import landlock
 from treadle.coder.sandbox.policy import Policy, inside, parents_to_pin
 from treadle.coder.sandbox.process import PACKAGE_FOLDER, PYTHON
-from treadle.coder.sandbox.scratch import Scratch
+from treadle.coder.sandbox.temp_folder import TempFolder
 
 #: A kind, a source and a target. `write` and `read` show the source at the target, `overlay` keeps
 #: changes in the source, `hide` and `empty` cover the target, and `pin` stops it being renamed.
@@ -24,23 +24,23 @@ _NEEDED = ("/run/current-system", "/run/opengl-driver", "/etc/resolv.conf")
 _PRECEDENCE = ("pin", "empty", "overlay", "write", "read", "hide")
 
 
-def mounts_for(policy: Policy, scratch: Scratch, overlaid: list[str]) -> list[Mount]:
+def mounts_for(policy: Policy, temp_folder: TempFolder, overlaid: list[str]) -> list[Mount]:
     """In the order to make them, over a read-only view of the host."""
     temporary = _replaceable(_TEMPORARY, policy)
     runtime = _replaceable((_RUNTIME,), policy)
-    mounts = [("write", str(scratch.tmp), folder) for folder in temporary]
+    mounts = [("write", str(temp_folder.tmp), folder) for folder in temporary]
     mounts += [("empty", "", folder) for folder in runtime]
     mounts += [("read", path, path) for path in _kept_in_view(policy, temporary + runtime)]
-    mounts += [("overlay", str(scratch.layer(cache)), cache) for cache in overlaid]
-    mounts.append(("read", str(scratch.path), str(scratch.path)))
-    own = [str(scratch.tmp), str(scratch.cache)]
+    mounts += [("overlay", str(temp_folder.layer(cache)), cache) for cache in overlaid]
+    mounts.append(("read", str(temp_folder.path), str(temp_folder.path)))
+    own = [str(temp_folder.tmp), str(temp_folder.cache)]
     mounts += [("write", path, path) for path in (*own, *policy.writable)]
     sockets = [("hide", "", path) for path in _host_sockets()]
     mounts = _in_order(mounts)
     for (_, source, target), folder in itertools.product(mounts, temporary):
         if target.startswith(f"{folder}/"):
-            scratch.clear_way(target[len(folder) :].lstrip("/"), folder=os.path.isdir(source))
-    mounts += [mount for mount in covers(policy) + sockets if shows(mounts, mount[2])]
+            temp_folder.clear_way(target[len(folder) :].lstrip("/"), folder=os.path.isdir(source))
+    mounts += [mount for mount in mount_guard(policy) + sockets if shows(mounts, mount[2])]
     return _in_order(mounts)
 
 
@@ -52,7 +52,7 @@ def shows(mounts: list[Mount], path: str) -> bool:
     return True
 
 
-def covers(policy: Policy) -> list[Mount]:
+def mount_guard(policy: Policy) -> list[Mount]:
     """The mounts that guard protected and unreadable paths, and keep their folders in place."""
     existing = filter(os.path.exists, (*policy.read_only, *policy.protected))
     kept = [path for path in map(os.path.realpath, existing) if policy.may_write(path)]

@@ -39,7 +39,7 @@ class Process:
     def __init__(
         self, control: socket.socket, output: int, receive: Callable[[bytes], None]
     ) -> None:
-        self.exit_code: int | None = None  # stays None if its keeper was killed
+        self.exit_code: int | None = None  # stays None if its supervisor was killed
         self.left_processes = False
         self.exited = asyncio.Event()  # the command itself has ended
         self.ended = asyncio.Event()  # and so has everything that it started
@@ -109,12 +109,12 @@ class Process:
 class Launcher:
     """A launcher process. It and its commands end when Treadle does, however that happens."""
 
-    def __init__(self, prefix: Sequence[str] = (), orders: str = "") -> None:
-        """`prefix` is a program that confines it, and `orders` tell it how to confine itself."""
+    def __init__(self, prefix: Sequence[str] = (), spec: str = "") -> None:
+        """`prefix` is a program that confines it, and `spec` tell it how to confine itself."""
         self.landlock = 0  # the kernel's version of it
         self.handles: list[int] = []  # for its mount namespace, and its table of mounts
         self._processes: list[Process] = []
-        # A keeper that waits for a command, which then need not wait for the fork.
+        # A supervisor that waits for a command, which then need not wait for the fork.
         self._spare: tuple[socket.socket, int] | None = None
         self._channel, theirs = socket.socketpair()
         self._channel.setblocking(False)
@@ -122,7 +122,7 @@ class Launcher:
         passed = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 3)
         try:
             self._child = subprocess.Popen(
-                [*prefix, *launcher_argv("serve", orders, str(passed))],
+                [*prefix, *launcher_argv("serve", spec, str(passed))],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
@@ -175,7 +175,7 @@ class Launcher:
         spare = self._spare
         self._spare = None
         try:
-            control, output = spare or self._order_keeper()
+            control, output = spare or self._tell_supervisor()
             try:
                 await asyncio.get_running_loop().sock_sendall(control, request)
             except BaseException:
@@ -186,7 +186,7 @@ class Launcher:
             raise LaunchError(f"the command could not start: {error.strerror}") from error
         self.running.append(process := Process(control, output, receive))
         with contextlib.suppress(OSError):  # the next command will hear of it
-            self._spare = self._spare or self._order_keeper()
+            self._spare = self._spare or self._tell_supervisor()
         return process
 
     async def aclose(self) -> str:
@@ -200,8 +200,8 @@ class Launcher:
             self._channel.close()
         return await in_thread(self._wait)
 
-    def _order_keeper(self) -> tuple[socket.socket, int]:
-        """Our ends of a new keeper's socket, and of its command's output."""
+    def _tell_supervisor(self) -> tuple[socket.socket, int]:
+        """Our ends of a new supervisor's socket, and of its command's output."""
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             control, their_control = socket.socketpair()
             ours.callback(control.close)

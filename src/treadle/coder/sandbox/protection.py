@@ -8,7 +8,7 @@ from collections.abc import Callable
 from treadle.coder.access import Access
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import repositories
-from treadle.coder.sandbox.covers import Covers
+from treadle.coder.sandbox.mount_guard import MountGuard
 from treadle.coder.sandbox.policy import REDIRECTION, Policy, policy_for
 from treadle.coder.sandbox.watch import Watch
 
@@ -28,7 +28,7 @@ class Protection:
         self, workspace: Workspace, access: Access, policy: Policy, warn: Callable[[str], object]
     ) -> None:
         self.policy = self._enforced = policy
-        self.covers: Covers | None = None
+        self.mount_guard: MountGuard | None = None
         self.by_name = False  # the backend guards paths by their names, existing or not
         self.stale = False  # a path is open that a new sandbox would close
         self._workspace = workspace
@@ -65,7 +65,7 @@ class Protection:
                 self._set_watch()
             return notes
 
-    def patrol(self, *, jobs: bool) -> None:
+    def poll(self, *, jobs: bool) -> None:
         """Call this often while anything runs in the sandbox, and once when nothing does."""
         with self._lock:
             self._upkeep(max(self._survey_pause, _SURVEY_SECONDS_WHILE_JOBS_RUN), jobs=jobs)
@@ -83,9 +83,11 @@ class Protection:
                 )
 
     def _upkeep(self, survey_pause: float, *, jobs: bool) -> None:
-        lost = self.covers.forget_lost() if self.covers else []
+        lost = self.mount_guard.forget_lost() if self.mount_guard else []
         if self._commands:  # what has appeared may be that command's doing, and is not yet judged
-            if self.covers and not self.covers.add([m for m in lost if os.path.exists(m[2])]):
+            if self.mount_guard and not self.mount_guard.add(
+                [m for m in lost if os.path.exists(m[2])]
+            ):
                 self.stale = True
             return
         if self.unreviewed:
@@ -109,11 +111,11 @@ class Protection:
             self._workspace, self._access, network=self.policy.network
         )
         self._absent = self._absent_paths()
-        missing = self.covers.missing(policy) if self.covers else []
+        missing = self.mount_guard.missing(policy) if self.mount_guard else []
         self._surveyed = time.monotonic()
         self._survey_pause = (self._surveyed - started) / _SURVEY_SHARE
-        if self.covers:
-            self.stale = not self.covers.add(missing)
+        if self.mount_guard:
+            self.stale = not self.mount_guard.add(missing)
         else:
             closable = [p for p in policy.unreadable if self.by_name or not policy.may_write(p)]
             self.stale = not set(closable) <= set(self._enforced.unreadable)
@@ -125,8 +127,8 @@ class Protection:
         self._watch = Watch([*exposed, *self._nested], policy, self._watch)
 
     def _guarded(self, path: str) -> bool:
-        if self.covers:
-            return self.covers.guard(path)
+        if self.mount_guard:
+            return self.mount_guard.guard(path)
         return self.by_name and path in self._enforced.protected
 
     def _absent_paths(self) -> list[str]:

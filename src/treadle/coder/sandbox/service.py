@@ -13,7 +13,7 @@ from treadle.coder.turn import Proceed, Turn
 from treadle.runner import Result
 
 if TYPE_CHECKING:
-    from treadle.coder.sandbox.fleet import Fleet
+    from treadle.coder.sandbox.manager import SandboxManager
 
 #: By then the first request is on its way, and the model has yet to ask for a command.
 WARM_UP_SECONDS = 0.3
@@ -27,56 +27,56 @@ class Sandbox:
         self._warmed = False
 
     @cached_property
-    def fleet(self) -> "Fleet":
+    def manager(self) -> "SandboxManager":
         """For `Shell`, which is how other features run commands, and for hooks."""
-        from treadle.coder.sandbox.fleet import Fleet
+        from treadle.coder.sandbox.manager import SandboxManager
 
-        return Fleet(self._session)
+        return SandboxManager(self._session)
 
     async def confines(self) -> bool:
         """Whether commands are sandboxed. Once true, a command runs confined or not at all."""
-        return self._enabled and (await self.fleet.support()).backend is not None
+        return self._enabled and (await self.manager.support()).backend is not None
 
     async def wrap(self, argv: Sequence[str], workspace: Workspace) -> list[str]:
         """A command line that runs a long-lived program in a sandbox of its own, without keys."""
-        return await self.fleet.wrap(list(argv), workspace)
+        return await self.manager.wrap(list(argv), workspace)
 
     async def release(self, root: Path) -> None:
         """End the sandbox of a workspace that is done with, and the jobs in it."""
         if self._loaded:
-            await self.fleet.release(root)
+            await self.manager.release(root)
 
     async def report(self, arguments: str = "") -> Answer:
         if not self._enabled:
             return Answer(text="Backend: none, so commands ask first: the settings turn it off.")
         from treadle.coder.sandbox.report import describe
 
-        return Answer(text=describe(await self.fleet.support()))
+        return Answer(text=describe(await self.manager.support()))
 
     def check_soon(self) -> None:
         """Find out in the background what works here, so that any warning comes early."""
-        self._soon(lambda: self.fleet.check())
+        self._soon(lambda: self.manager.check())
 
     async def around_turn(self, turn: Turn, proceed: Proceed) -> Result[Any]:
         """Have a sandbox ready for a command: in the first turn, and once one has been used."""
-        if not self._warmed or (self._loaded and self.fleet.used):
+        if not self._warmed or (self._loaded and self.manager.used):
             self._warmed = True
-            self._soon(lambda: self.fleet.warm_up())
+            self._soon(lambda: self.manager.warm_up())
         try:
             return await proceed(turn)
         finally:
             self._cancel_timer()
             if self._loaded:
-                await self.fleet.review_turn()
+                await self.manager.review_turn()
 
     async def aclose(self) -> None:
         self._cancel_timer()
         if self._loaded:
-            await self.fleet.aclose()
+            await self.manager.aclose()
 
     @property
     def _loaded(self) -> bool:
-        return "fleet" in vars(self)
+        return "manager" in vars(self)
 
     def _soon(self, start: Callable[[], None]) -> None:
         self._cancel_timer()

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Literal
 
-from treadle.coder.sandbox.fleet import Started
+from treadle.coder.sandbox.manager import Started
 from treadle.coder.shell.output import Capture
 from treadle.coder.tasks import TaskState
 

@@ -3,7 +3,7 @@
 import codecs
 import re
 
-from treadle.llm.text import printable
+from treadle.llm.text import strip_controls
 
 HEAD_BYTES = 10_000
 TAIL_BYTES = 20_000
@@ -58,4 +58,4 @@ def _as_shown(text: str) -> str:
     if "\r" in text:
         text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
     # NULs separate the output of `find -print0` and the like, so they must not vanish.
-    return printable(re.sub("\0+", "\u2400", text))
+    return strip_controls(re.sub("\0+", "\u2400", text))

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable
 
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import Sandbox
-from treadle.coder.sandbox.fleet import Started
+from treadle.coder.sandbox.manager import Started
 from treadle.coder.sandbox.policy import find_program
 from treadle.coder.sandbox.process import Process
 from treadle.coder.session import CodingSession
@@ -35,7 +35,7 @@ class Commands:
     ) -> None:
         self._session = session
         self._on_job_end = on_job_end
-        self._fleet = session.get(Sandbox).fleet
+        self._sandboxes = session.get(Sandbox).manager
         self._shell = find_program("bash", [str(session.workspace.root)]) or "/bin/sh"
 
     async def run(
@@ -99,7 +99,9 @@ class Commands:
         """If the block fails or is cancelled, the command is ended."""
         argv = shell_argv(self._shell, command)
         variables = UNATTENDED | variables
-        launch = self._fleet.foreground(argv, workspace, variables, capture.add, confined=confined)
+        launch = self._sandboxes.foreground(
+            argv, workspace, variables, capture.add, confined=confined
+        )
         async with launch as started:
             try:
                 yield started

@@ -8,7 +8,7 @@ from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.coder.shell.finished import Finished, OnOutput
 from treadle.llm import Block, Notice, Text
-from treadle.llm.text import scrub
+from treadle.llm.text import escape_surrogates
 from treadle.runner import Inbox
 from treadle.tools import RunContext, ToolError, ToolOutput, tool
 
@@ -84,7 +84,7 @@ class Shell(Inbox):
     async def take(self, ctx: RunContext) -> Sequence[Block]:
         jobs = [job for job in self._ended.pop(ctx.deps.agent, ()) if not job.end_reported]
         notes = (f"{job.summary}: {job.description}\ntask_status has its output." for job in jobs)
-        return [Text(scrub(f"<note>\n{note}\n</note>"), "note") for note in notes]
+        return [Text(escape_surrogates(f"<note>\n{note}\n</note>"), "note") for note in notes]
 
     @cached_property
     def _commands(self) -> "Commands":
@@ -96,7 +96,7 @@ class Shell(Inbox):
         if not job.end_reported:
             self._ended.setdefault(workspace.agent, []).append(job)
             if job.state != "cancelled":
-                text = scrub(f"{job.summary}: {job.description}")
+                text = escape_surrogates(f"{job.summary}: {job.description}")
                 self._session.publish(Notice(text, agent=workspace.agent))
 
 
@@ -116,4 +116,6 @@ def _as_output(finished: Finished, limit: float) -> ToolOutput:
 
 
 def _with_remarks(text: str, remarks: list[str]) -> str:
-    return scrub("\n".join(filter(None, [text, *(f"[{remark}]" for remark in remarks)])))
+    return escape_surrogates(
+        "\n".join(filter(None, [text, *(f"[{remark}]" for remark in remarks)]))
+    )

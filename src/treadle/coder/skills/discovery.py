@@ -35,7 +35,7 @@ class Found(Struct):
     problems: list[str] = []
 
 
-def discover(workspace: Workspace, fence: Callable[[Path], str | None]) -> Found:
+def discover(workspace: Workspace, check_link: Callable[[Path], str | None]) -> Found:
     """Later finds replace earlier: skills over commands, then the project's over personal ones."""
     home = Path.home()
     personal = [home / ".agents", home / ".claude", config_dir()]
@@ -50,7 +50,7 @@ def discover(workspace: Workspace, fence: Callable[[Path], str | None]) -> Found
         for base in (*personal, *shared):
             for name, path in finder(base / subfolder, found.problems):
                 try:
-                    if base in shared and (reason := fence(Path(os.path.realpath(path)))):
+                    if base in shared and (reason := check_link(Path(os.path.realpath(path)))):
                         raise DocumentError(reason)
                     document = read_document(path)
                     skill = _skill(name, path, document, base in personal, subfolder == "skills")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from treadle.coder.access import Access
 from treadle.coder.command import Answer, Command
-from treadle.coder.fence import project_fence
 from treadle.coder.frontmatter import DocumentError, read_document
+from treadle.coder.link_check import link_refusal
 from treadle.coder.permissions import Permissions
 from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
@@ -15,7 +15,7 @@ from treadle.coder.skills.discovery import Found, Skill, discover
 from treadle.coder.turn import Turn
 from treadle.coder.undo import Undo
 from treadle.llm import Text
-from treadle.llm.text import scrub
+from treadle.llm.text import escape_surrogates
 from treadle.runner import PromptSource
 from treadle.tools import RunContext, Tool, ToolError, ToolSource, tool
 
@@ -34,7 +34,7 @@ class Skills(PromptSource, ToolSource):
 
     async def reload(self) -> None:
         session = self._session
-        self._found = discover(session.workspace, self._fence)
+        self._found = discover(session.workspace, self._check_link)
         for problem in self._found.problems:
             session.warn(problem)
         for name, command in self._commands.items():
@@ -54,7 +54,7 @@ class Skills(PromptSource, ToolSource):
         width = max(60, MAX_INDEX_CHARACTERS // len(skills))
         lines = [f"- {name}: {skill.description[:width]}" for name, skill in sorted(skills.items())]
         heading = "When a task matches one of these skills, load it with the skill tool first."
-        return scrub("\n".join([heading, *lines]))
+        return escape_surrogates("\n".join([heading, *lines]))
 
     async def list_tools(self, ctx: RunContext) -> list[Tool]:
         return [self.skill] if self.for_model else []
@@ -81,8 +81,8 @@ class Skills(PromptSource, ToolSource):
         hidden = self._session.commands.get(skill.name) is not self._commands.get(skill.name)
         return f"{line}; a built-in command has this name" if skill.for_person and hidden else line
 
-    def _fence(self, real: Path) -> str | None:
-        return project_fence(self._session, self._session.workspace, real)
+    def _check_link(self, real: Path) -> str | None:
+        return link_refusal(self._session, self._session.workspace, real)
 
     async def _call(self, skill: Skill, arguments: str) -> Answer:
         prompt = await self._render(skill, arguments, self._session.workspace)
@@ -95,7 +95,7 @@ class Skills(PromptSource, ToolSource):
 
         try:
             # Checked again, since a command may have swapped the file for a link.
-            if not skill.personal and (reason := self._fence(skill.path.resolve())):
+            if not skill.personal and (reason := self._check_link(skill.path.resolve())):
                 raise DocumentError(reason)
             body = read_document(skill.path).body or skill.description
         except DocumentError as error:

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from treadle.coder.undo.clock import latest
 from treadle.coder.undo.journal import Began, Blind, Ended, Entry, Header
+from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.records import Change, State, Step, TurnRecord, is_folder, same
 from treadle.coder.undo.scan import Snapshot
-from treadle.coder.undo.vault import Vault
 
 MAX_UNWATCHED = 20
 _OPEN = sys.maxsize
@@ -30,7 +30,7 @@ class _Found(Struct, gc=False):
     times: tuple[int, ...]  # the ctimes that tell when it came about
 
 
-def account_for(vault: Vault, header: Header, entries: list[Entry]) -> TurnRecord:
+def account_for(objects: ObjectStore, header: Header, entries: list[Entry]) -> TurnRecord:
     turn = TurnRecord(
         session=header.session,
         started=header.started,
@@ -40,7 +40,7 @@ def account_for(vault: Vault, header: Header, entries: list[Entry]) -> TurnRecor
         changes=[],
     )
     changes: dict[bytes, Change] = {}
-    stretch = _Stretch(vault, changes, None, {})
+    stretch = _Stretch(objects, changes, None, {})
     blind = ""
     began: dict[int, Began] = {}
     for entry in entries:
@@ -57,7 +57,7 @@ def account_for(vault: Vault, header: Header, entries: list[Entry]) -> TurnRecor
             turn.background = entry.background
             # A call that ended while the scan ran may have got ahead of it.
             running = {key: call for key, call in stretch.calls.items() if call.end > entry.at}
-            stretch = _Stretch(vault, changes, entry, running)
+            stretch = _Stretch(objects, changes, entry, running)
         elif isinstance(entry, Blind):
             blind = entry.reason
     stretch.close(None)
@@ -71,12 +71,12 @@ class _Stretch:
 
     def __init__(
         self,
-        vault: Vault,
+        objects: ObjectStore,
         changes: dict[bytes, Change],
         start: Snapshot | None,
         calls: dict[int, _Call],
     ) -> None:
-        self._vault = vault
+        self._objects = objects
         self._changes = changes
         self._start = start
         self.calls = calls
@@ -165,8 +165,8 @@ class _Stretch:
             above = (new.ctime,)
             if not (old and old.is_folder):
                 arrived += above
-        olds = self._vault.entries(old)
-        news = self._vault.entries(new)
+        olds = self._objects.entries(old)
+        news = self._objects.entries(new)
         for name in olds.keys() | news.keys():
             before = olds.get(name)
             after = news.get(name)
@@ -187,7 +187,7 @@ class _Stretch:
         for name in path.split(b"/"):
             if state and state.is_folder and state.content is None:
                 return False, None
-            state = self._vault.entries(state).get(name)
+            state = self._objects.entries(state).get(name)
         return True, state
 
     def _gone_at(self, end: Snapshot, path: bytes) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ SECOND = 1_000_000_000
 _LONGEST_TICK = 0.02
 
 
-def fence(fd: int) -> int:
+def change_barrier(fd: int) -> int:
     """A time that is above the ctime of every change so far, and not above that of any later one.
 
     It touches the file until its ctime moves. Linux 6.13 and macOS oblige at once; older kernels

@@ -7,7 +7,7 @@ from treadle.coder.command import Answer, Choice
 from treadle.coder.session import CodingSession
 from treadle.coder.undo.service import Undo
 from treadle.errors import ConfigError
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 
 DRY_RUN = "--dry-run"
 STOP_TASKS = "--stop-tasks"
@@ -21,7 +21,7 @@ async def _restore(name: str, session: CodingSession, arguments: str) -> Answer:
     if not flags <= {DRY_RUN, STOP_TASKS}:
         raise ConfigError(f"/{name} takes {DRY_RUN} or {STOP_TASKS}, not {arguments!r}")
     if not flags and (running := session.tasks.running):
-        tasks = "".join(f"\n  {task.id}: {visible(task.description)}" for task in running)
+        tasks = "".join(f"\n  {task.id}: {escape_controls(task.description)}" for task in running)
         return Answer(
             text=f"Background work is running, and could change files again:{tasks}",
             choices=[Choice(STOP_TASKS, f"Stop it, then {name}"), Choice(CANCEL, "Leave it")],

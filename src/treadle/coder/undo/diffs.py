@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 
 from treadle.coder.undo import lines
+from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.records import Change, State, Step, is_folder, same
 from treadle.coder.undo.report import FileChange, FilesChanged
-from treadle.coder.undo.vault import Vault
-from treadle.llm.text import scrub, visible
+from treadle.llm.text import escape_controls, escape_surrogates
 
 MAX_LISTED = 500
 MAX_COUNTED_BYTES = 1 << 20
@@ -16,16 +16,16 @@ MAX_DIFF_CHARACTERS = 1_000_000
 
 def shown(path: bytes) -> str:
     """On one line, and harmless to a terminal."""
-    return visible(path.decode(errors="backslashreplace")).replace("\n", "\\n")
+    return escape_controls(path.decode(errors="backslashreplace")).replace("\n", "\\n")
 
 
-def text_of(vault: Vault, state: State | None) -> bytes | None:
+def text_of(objects: ObjectStore, state: State | None) -> bytes | None:
     """None for what is binary, too large or not saved."""
     if state is None or state.is_folder:
         return b""
     if state.content is None or state.size > lines.MAX_TEXT_BYTES:
         return None
-    data = vault.read(state.content)
+    data = objects.read(state.content)
     return None if b"\0" in data else data
 
 
@@ -44,7 +44,7 @@ def net_steps(changes: list[Change]) -> dict[bytes, Step]:
     }
 
 
-def summarise(vault: Vault, changes: list[Change]) -> FilesChanged | None:
+def summarise(objects: ObjectStore, changes: list[Change]) -> FilesChanged | None:
     steps = [(path, step) for path, step in net_steps(changes).items() if _about_a_file(step)]
     files = []
     budget = MAX_COUNTED_BYTES
@@ -54,13 +54,13 @@ def summarise(vault: Vault, changes: list[Change]) -> FilesChanged | None:
         added = removed = None
         if size <= budget:
             budget -= size
-            old = text_of(vault, before)
-            new = text_of(vault, after)
+            old = text_of(objects, before)
+            new = text_of(objects, after)
             if old is not None and new is not None:
                 hunks = lines.hunks(lines.split(old), lines.split(new))
                 added = sum(len(hunk.lines) for hunk in hunks)
                 removed = sum(hunk.end - hunk.start for hunk in hunks)
-        name = scrub(os.fsdecode(path))
+        name = escape_surrogates(os.fsdecode(path))
         if before and after:
             files.append(FileChange(name, "modified", added, removed))
         else:
@@ -68,7 +68,7 @@ def summarise(vault: Vault, changes: list[Change]) -> FilesChanged | None:
     return FilesChanged(files, len(steps) - len(files)) if files else None
 
 
-def diff_of(vault: Vault, steps: Mapping[bytes, Step]) -> str:
+def diff_of(objects: ObjectStore, steps: Mapping[bytes, Step]) -> str:
     parts = []
     size = 0
     files = [(path, step) for path, step in sorted(steps.items()) if _about_a_file(step)]
@@ -76,7 +76,7 @@ def diff_of(vault: Vault, steps: Mapping[bytes, Step]) -> str:
         if size > MAX_DIFF_CHARACTERS:
             parts.append(f"[... and {len(files) - number:,} more files ...]\n")
             break
-        parts.append(_file_diff(vault, path, step))
+        parts.append(_file_diff(objects, path, step))
         size += len(parts[-1])
     return "".join(parts)
 
@@ -85,7 +85,7 @@ def _about_a_file(step: Step) -> bool:
     return any(state and not state.is_folder for state in (step.before, step.after))
 
 
-def _file_diff(vault: Vault, path: bytes, step: Step) -> str:
+def _file_diff(objects: ObjectStore, path: bytes, step: Step) -> str:
     before, after = (None if is_folder(s) else s for s in (step.before, step.after))
     name = shown(path).removeprefix("/")
     head = f"diff --git a/{name} b/{name}\n"
@@ -97,8 +97,8 @@ def _file_diff(vault: Vault, path: bytes, step: Step) -> str:
         head += f"new file mode {after.mode:o}\n"
     if before and after and before.content is not None and before.content == after.content:
         return head
-    old = text_of(vault, before)
-    new = text_of(vault, after)
+    old = text_of(objects, before)
+    new = text_of(objects, after)
     if old is None or new is None:
         return head + "[binary, too large or not saved]\n"
     if old == new:
@@ -106,4 +106,4 @@ def _file_diff(vault: Vault, path: bytes, step: Step) -> str:
     head += f"--- {f'a/{name}' if before else '/dev/null'}\n"
     head += f"+++ {f'b/{name}' if after else '/dev/null'}\n"
     body = lines.unified(lines.split(old), lines.split(new)).decode(errors="backslashreplace")
-    return head + visible(body.replace("\r\n", "\n"))
+    return head + escape_controls(body.replace("\r\n", "\n"))

@@ -7,8 +7,8 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from treadle.coder.undo.object_store import CHUNK, ObjectStore
 from treadle.coder.undo.records import State
-from treadle.coder.undo.vault import CHUNK, Vault
 
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _PASS_FOLDER = OPEN_FOLDER | getattr(os, "O_PATH", 0)  # needs no leave to read it
@@ -30,18 +30,20 @@ def read_small(path: bytes, dir_fd: int | None = None) -> bytes:
         os.close(fd)
 
 
-def save_entry(vault: Vault, folder: int, name: bytes, info: os.stat_result) -> State | None:
-    """Put a file or a link in the vault. None if it has just gone."""
+def save_entry(
+    objects: ObjectStore, folder: int, name: bytes, info: os.stat_result
+) -> State | None:
+    """Put a file or a link in the object store. None if it has just gone."""
     try:
         if stat.S_ISLNK(info.st_mode):
-            return State.of(info, vault.put(os.readlink(name, dir_fd=folder)))
+            return State.of(info, objects.put(os.readlink(name, dir_fd=folder)))
         if not stat.S_ISREG(info.st_mode):
             return State(info.st_mode, 0, 0, 0, 0, None, "a special file")
         fd = os.open(name, _OPEN_FILE, dir_fd=folder)
         try:
             # No further than it was, or a growing log would never end.
             sizes = (min(CHUNK, info.st_size - at) for at in range(0, info.st_size, CHUNK))
-            return State.of(info, b"".join([vault.put(_read(fd, size)) for size in sizes]))
+            return State.of(info, b"".join([objects.put(_read(fd, size)) for size in sizes]))
         finally:
             os.close(fd)
     except FileNotFoundError:
@@ -58,13 +60,13 @@ def _read(fd: int, size: int) -> bytes:
 
 
 class Disk:
-    def __init__(self, root: bytes, vault: Vault, max_size: int) -> None:
+    def __init__(self, root: bytes, objects: ObjectStore, max_size: int) -> None:
         self._root = root
-        self._vault = vault
+        self._objects = objects
         self._max_size = max_size
 
     def save(self, path: bytes) -> State | None:
-        """What is at a path now, with its content in the vault. Behind a link there is nothing."""
+        """What is at a path now, with its content stored. Behind a link there is nothing."""
         try:
             with self._parent(path) as (folder, name):
                 info = os.lstat(name, dir_fd=folder)
@@ -72,7 +74,7 @@ class Disk:
                     return State.of(info, b"")
                 if info.st_size > self._max_size:
                     return State.of(info, None, "too large")
-                return save_entry(self._vault, folder, name, info)
+                return save_entry(self._objects, folder, name, info)
         except OSError as error:
             return None if error.errno in _NOTHING_THERE else _UNREADABLE
 
@@ -123,7 +125,7 @@ class Disk:
                             _copy_identity(folder, name, old, fd)
                         self._fill(fd, state)
                 else:
-                    os.symlink(self._vault.read(state.content), temporary, dir_fd=folder)
+                    os.symlink(self._objects.read(state.content), temporary, dir_fd=folder)
                 os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
             except BaseException:
                 with contextlib.suppress(OSError):
@@ -132,7 +134,7 @@ class Disk:
 
     def _fill(self, fd: int, state: State) -> None:
         with open(fd, "wb", closefd=False) as file:
-            file.writelines(self._vault.chunks(state.content or b""))
+            file.writelines(self._objects.chunks(state.content or b""))
         os.fchmod(fd, stat.S_IMODE(state.mode))  # last, since writing clears set-user-id
 
     @contextmanager

@@ -9,52 +9,52 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from treadle.coder.config.sections.undo import UndoSettings
-from treadle.coder.undo.claim import lock
 from treadle.coder.undo.clock import SECOND
 from treadle.coder.undo.journal import Began, Ended, read_entries
+from treadle.coder.undo.object_store import MissingError, ObjectStore, ids_in
 from treadle.coder.undo.records import State, TurnRecord, UndoRecord
 from treadle.coder.undo.scan import Snapshot
-from treadle.coder.undo.vault import MissingError, Vault, ids_in
+from treadle.coder.undo.session_lock import lock
 
 DAY = 86_400 * SECOND
 #: A project's `keep_days`, for the sessions of other projects, which cannot read its settings.
 _KEEP_DAYS = "keep-days"
 
 
-def expire_if_due(vault: Vault, keep_days: int) -> None:
-    """At most once a day, and only when nobody else is using the vault."""
+def expire_if_due(objects: ObjectStore, keep_days: int) -> None:
+    """At most once a day, and only when nobody else is using the object store."""
     now = time.time_ns()
-    if _stated_days(vault.folder) != keep_days:
-        (vault.folder / _KEEP_DAYS).write_text(f"{keep_days}\n")
-    if abs(now - (vault.load("expiry", "last", int) or 0)) < DAY:
+    if _stated_days(objects.folder) != keep_days:
+        (objects.folder / _KEEP_DAYS).write_text(f"{keep_days}\n")
+    if abs(now - (objects.load("expiry", "last", int) or 0)) < DAY:
         return
     try:
-        fcntl.flock(vault.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        vault.save("expiry", "last", now)
-        _remove_abandoned_projects(vault.folder, now)
+        fcntl.flock(objects.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        objects.save("expiry", "last", now)
+        _remove_abandoned_projects(objects.folder, now)
         with contextlib.suppress(MissingError):  # what a damaged record needs is unknown
-            _expire(vault, now - keep_days * DAY)
+            _expire(objects, now - keep_days * DAY)
     except BlockingIOError:
         pass
     finally:
-        fcntl.flock(vault.lock, fcntl.LOCK_SH)
+        fcntl.flock(objects.lock, fcntl.LOCK_SH)
 
 
-def _expire(vault: Vault, oldest: int) -> None:
+def _expire(objects: ObjectStore, oldest: int) -> None:
     for kind in ("turn", "undo"):
-        for name in vault.keys(kind):
+        for name in objects.keys(kind):
             if int(name.partition("-")[0]) < oldest:
-                vault.delete(kind, name)
-    for name in vault.keys("git"):
-        vault.delete("git", name)
-    for path in (*vault.folder.glob("journals/*"), *vault.folder.glob("sessions/*")):
+                objects.delete(kind, name)
+    for name in objects.keys("git"):
+        objects.delete("git", name)
+    for path in (*objects.folder.glob("journals/*"), *objects.folder.glob("sessions/*")):
         with _if_abandoned(path, oldest) as abandoned:
             if abandoned:
                 path.unlink()
-    for folder in vault.folder.glob("conflicts/*"):
+    for folder in objects.folder.glob("conflicts/*"):
         if folder.stat().st_mtime_ns < oldest:
             shutil.rmtree(folder, ignore_errors=True)
-    vault.keep_only(_wanted(vault))
+    objects.keep_only(_wanted(objects))
 
 
 def _remove_abandoned_projects(own: Path, now: int) -> None:
@@ -86,7 +86,7 @@ def _if_abandoned(path: Path, oldest: int) -> Iterator[bool]:
             os.close(fd)
 
 
-def _wanted(vault: Vault) -> set[bytes]:
+def _wanted(objects: ObjectStore) -> set[bytes]:
     wanted: set[bytes] = set()
     trees: set[bytes] = set()
 
@@ -94,20 +94,20 @@ def _wanted(vault: Vault) -> set[bytes]:
         if state and state.content and not state.is_folder:
             wanted.update(ids_in(state.content))
         elif state and state.content and whole and state.content not in trees:
-            trees.update((state.content, vault.tree(state.content).files))
-            for entry in vault.entries(state).values():
+            trees.update((state.content, objects.tree(state.content).files))
+            for entry in objects.entries(state).values():
                 keep(entry, whole)
 
-    keep(vault.load("snapshot", "latest", State), True)
-    for path in vault.folder.glob("journals/*"):
+    keep(objects.load("snapshot", "latest", State), True)
+    for path in objects.folder.glob("journals/*"):
         for entry in read_entries(path):
             if isinstance(entry, Snapshot):
                 keep(entry.root, True)
             elif isinstance(entry, Began | Ended):
                 for _, state in entry.files or ():
                     keep(state, False)
-    turns = (vault.load("turn", name, TurnRecord) for name in vault.keys("turn"))
-    undos = (vault.load("undo", name, UndoRecord) for name in vault.keys("undo"))
+    turns = (objects.load("turn", name, TurnRecord) for name in objects.keys("turn"))
+    undos = (objects.load("undo", name, UndoRecord) for name in objects.keys("undo"))
     for records in (turns, undos):
         for record in records:
             for change in record.changes if record else ():

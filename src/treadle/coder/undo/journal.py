@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from treadle.coder.undo.claim import FORMAT_VERSION, Versioned, lock, require_known
 from treadle.coder.undo.records import Head, State
 from treadle.coder.undo.scan import Snapshot
+from treadle.coder.undo.session_lock import FORMAT_VERSION, Versioned, lock, require_known
 
 
 class Header(Struct, tag="turn", kw_only=True):

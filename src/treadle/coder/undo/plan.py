@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from treadle.coder.undo.diffs import text_of
 from treadle.coder.undo.disk import Disk
 from treadle.coder.undo.lines import merge
+from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.records import Change, State, Step, is_folder, same
-from treadle.coder.undo.vault import Vault
 
 CHANGED_SINCE = "changed since"
 DOUBT = "changed while no tool was running"
@@ -36,9 +36,9 @@ class _CannotRevertError(Exception):
 class Plan:
     """Making one changes nothing in the project, and saves all that it would replace."""
 
-    def __init__(self, vault: Vault, disk: Disk, changes: Iterable[Change]) -> None:
+    def __init__(self, objects: ObjectStore, disk: Disk, changes: Iterable[Change]) -> None:
         """The changes come newest first."""
-        self._vault = vault
+        self._objects = objects
         self._disk = disk
         self.steps: dict[bytes, Step] = {}
         self.merged: set[bytes] = set()
@@ -59,7 +59,7 @@ class Plan:
             self._require_parents()
         self._wanted = dict(self.steps)
         for step in self.steps.values():  # find out now, and not halfway, if something is missing
-            for _ in vault.chunks(_saved_content(step.after)):
+            for _ in objects.chunks(_saved_content(step.after)):
                 pass
 
     def carry_out(self) -> None:
@@ -155,11 +155,11 @@ class Plan:
             return replace(wanted, mode=mode)
         if wanted.content in (base.content, now.content):
             return replace(now, mode=mode)
-        old, one, other = (text_of(self._vault, state) for state in (base, now, wanted))
+        old, one, other = (text_of(self._objects, state) for state in (base, now, wanted))
         merged = None if old is None or one is None or other is None else merge(old, one, other)
         if merged is None:
             raise _CannotRevertError("conflict", CHANGED_SINCE)
-        return replace(now, mode=mode, size=len(merged), content=self._vault.put_content(merged))
+        return replace(now, mode=mode, size=len(merged), content=self._objects.put_content(merged))
 
     def _keep_moved_files(self, by_path: dict[bytes, list[Change]]) -> None:
         """A file that cannot go back to where it came from must stay where it is."""

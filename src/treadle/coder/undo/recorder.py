@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from treadle.coder.session import CodingSession
-from treadle.coder.undo.claim import undo_folder
 from treadle.coder.undo.diffs import summarise
 from treadle.coder.undo.expiry import expire_if_due
 from treadle.coder.undo.journal import Began, Blind
+from treadle.coder.undo.object_store import ObjectStore, explained
 from treadle.coder.undo.recording import Recording, recover
 from treadle.coder.undo.report import FilesChanged
-from treadle.coder.undo.vault import Vault, explained
+from treadle.coder.undo.session_lock import undo_folder
 from treadle.errors import TreadleError
 from treadle.tools.threads import in_thread
 
@@ -48,7 +48,7 @@ class Recorder:
         self._job: asyncio.Future[Any] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._held = ExitStack()
-        self._open: tuple[Vault, Recording] | None = None
+        self._open: tuple[ObjectStore, Recording] | None = None
         self._stop = threading.Event()
         self._numbers = itertools.count(1)
         self._commands: set[int] = set()  # those that are running
@@ -113,7 +113,7 @@ class Recorder:
 
     def _finish(self, background: bool, commands: set[int]) -> FilesChanged | None:
         assert self._open is not None
-        (vault, recording) = self._open
+        (objects, recording) = self._open
         self._open = None
         with self._held.pop_all():
             turn = recording.finish(background)
@@ -123,7 +123,7 @@ class Recorder:
                     following.write(recording.last)
                 for call in commands:
                     following.write(Began(call, recording.last.at if recording.last else 0))
-            return summarise(vault, turn.changes) if turn else None
+            return summarise(objects, turn.changes) if turn else None
 
     async def _ready(self, *, before_command: bool) -> Recording:
         if self._quiet:
@@ -143,22 +143,22 @@ class Recorder:
         session = self._session
         settings = self._session.settings.undo
         with ExitStack() as held:
-            vault = held.enter_context(closing(Vault(self._folder)))
-            recover(vault, self._root, settings, self._sessions)
-            expire_if_due(vault, settings.keep_days)
+            objects = held.enter_context(closing(ObjectStore(self._folder)))
+            recover(objects, self._root, settings, self._sessions)
+            expire_if_due(objects, settings.keep_days)
             prompt, started = self._label()
             if started <= self._started:  # that turn has had its record
                 prompt = "(background work)"
                 started = time.time_ns()
             self._started = started
             recording = Recording.start(
-                vault, self._root, settings, session.id, prompt, self._started
+                objects, self._root, settings, session.id, prompt, self._started
             )
             held.callback(recording.close)
             if self._blind:
                 recording.write(Blind(self._blind))
             self._held = held.pop_all()
-            self._open = (vault, recording)
+            self._open = (objects, recording)
         return recording
 
     async def _snapshot(self, recording: Recording) -> None:

@@ -9,23 +9,25 @@ from msgspec.structs import replace
 
 from treadle.coder.config.sections.undo import UndoSettings
 from treadle.coder.undo.attribution import account_for
-from treadle.coder.undo.claim import file_name
-from treadle.coder.undo.clock import fence
+from treadle.coder.undo.clock import change_barrier
 from treadle.coder.undo.disk import Disk
 from treadle.coder.undo.journal import Began, Blind, Ended, Header, Journal
+from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.records import State, TurnRecord
 from treadle.coder.undo.repository import head_of
 from treadle.coder.undo.scan import MB, Snapshot, TooLargeError, take_snapshot
-from treadle.coder.undo.vault import Vault
+from treadle.coder.undo.session_lock import file_name
 
 
 class Recording:
-    def __init__(self, vault: Vault, root: Path, settings: UndoSettings, journal: Journal) -> None:
-        self._vault = vault
+    def __init__(
+        self, objects: ObjectStore, root: Path, settings: UndoSettings, journal: Journal
+    ) -> None:
+        self._objects = objects
         self._root = root
         self._settings = settings
         self._journal = journal
-        self._disk = Disk(os.fsencode(root), vault, settings.max_total_mb * MB)
+        self._disk = Disk(os.fsencode(root), objects, settings.max_total_mb * MB)
         self._open: dict[int, Began] = {}
         self.last: Snapshot | None = None
         self.blind = ""
@@ -37,14 +39,14 @@ class Recording:
     @classmethod
     def start(
         cls,
-        vault: Vault,
+        objects: ObjectStore,
         root: Path,
         settings: UndoSettings,
         session: str,
         prompt: str,
         started: int,
     ) -> "Recording":
-        path = vault.folder / "journals" / f"{started}-{file_name(session)}.jsonl"
+        path = objects.folder / "journals" / f"{started}-{file_name(session)}.jsonl"
         while (journal := Journal.open(path)) is None:  # expiry is looking at it
             time.sleep(0.001)
         try:
@@ -53,24 +55,24 @@ class Recording:
         except BaseException:
             journal.close()
             raise
-        return cls(vault, root, settings, journal)
+        return cls(objects, root, settings, journal)
 
     def snapshot(self, background: bool, stop: threading.Event | None = None) -> None:
         if not self.blind:
             stop = stop or threading.Event()
             try:
-                taken = take_snapshot(self._vault, self._root, self._settings, stop, self.last)
+                taken = take_snapshot(self._objects, self._root, self._settings, stop, self.last)
                 self.write(replace(taken, background=background))
             except TooLargeError as error:
                 self.write(Blind(f"the project has {error}"))
 
     def begin_command(self, call: int) -> None:
         self._journal.mark_time_of_death()
-        self.write(Began(call, fence(self._journal.fd)))
+        self.write(Began(call, change_barrier(self._journal.fd)))
 
     def end_command(self, call: int) -> None:
         if call in self._open:
-            self.write(Ended(call, fence(self._journal.fd)))
+            self.write(Ended(call, change_barrier(self._journal.fd)))
 
     def begin_edit(self, call: int, target: Path) -> None:
         """Save a file that a file tool is about to change, and note the folders that it lacks."""
@@ -81,25 +83,25 @@ class Recording:
         )
         files = self._save([os.fsencode(path) for path in inside])
         above = [os.lstat(p).st_ctime_ns for p in target.parents if p not in missing]
-        self.write(Began(call, fence(self._journal.fd), files, above))
+        self.write(Began(call, change_barrier(self._journal.fd), files, above))
 
     def end_edit(self, call: int) -> None:
         if call in self._open:
-            self._end(call, fence(self._journal.fd), late=False)
+            self._end(call, change_barrier(self._journal.fd), late=False)
 
     def finish(self, background: bool, *, crashed: bool = False) -> TurnRecord | None:
         """Store the turn's record, if it has anything to undo. A failure leaves the journal."""
         header = next(iter(self._journal.entries), None)
         turn = None
         if isinstance(header, Header) and self.called:
-            end = self._journal.last_alive + 1 if crashed else fence(self._journal.fd)
+            end = self._journal.last_alive + 1 if crashed else change_barrier(self._journal.fd)
             for call in list(self._open):
                 self._end(call, end, late=crashed)
             if self.stale or (self.last and self.last.background and not crashed):
                 self.snapshot(background)
-            turn = account_for(self._vault, header, self._journal.entries)
+            turn = account_for(self._objects, header, self._journal.entries)
             if turn.changes or turn.blind:
-                self._vault.save("turn", turn.id, turn)
+                self._objects.save("turn", turn.id, turn)
             else:
                 turn = None
         self._journal.path.unlink()
@@ -118,7 +120,7 @@ class Recording:
 
     def _save(self, paths: list[bytes]) -> list[tuple[bytes, State | None]]:
         files = [(path, self._disk.save(path)) for path in paths]
-        self._vault.flush()
+        self._objects.flush()
         return files
 
     def _follow(self, entry: object) -> None:
@@ -135,12 +137,12 @@ class Recording:
             self.blind = entry.reason
 
 
-def recover(vault: Vault, root: Path, settings: UndoSettings, sessions: list[str]) -> None:
+def recover(objects: ObjectStore, root: Path, settings: UndoSettings, sessions: list[str]) -> None:
     """Finish the turns of these sessions that ended with their process."""
     for session in sessions:
-        for path in sorted((vault.folder / "journals").glob(f"*-{file_name(session)}.jsonl")):
+        for path in sorted((objects.folder / "journals").glob(f"*-{file_name(session)}.jsonl")):
             if journal := Journal.open(path):
-                recording = Recording(vault, root, settings, journal)
+                recording = Recording(objects, root, settings, journal)
                 try:
                     recording.finish(background=False, crashed=True)
                 finally:

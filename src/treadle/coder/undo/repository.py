@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from treadle.coder.undo.disk import read_small
 from treadle.coder.undo.ignore import Rules
+from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.records import Head, State
-from treadle.coder.undo.vault import Vault
 
 #: Left out everywhere, unless git tracks them or an ignore file lets them back in.
 ALWAYS_IGNORED = ("node_modules/", ".venv/")
@@ -25,11 +25,11 @@ class _Facts(Struct):
     excludes_file: bytes
 
 
-def rules_of_repository(vault: Vault, folder: bytes, prefix: bytes) -> Rules:
+def rules_of_repository(objects: ObjectStore, folder: bytes, prefix: bytes) -> Rules:
     """The rules at the top of a work tree, before its own `.gitignore`."""
     private = _follow(folder, b".git", b"gitdir:") or os.path.join(folder, b".git")
     common = _follow(private, b"commondir", b"") or private
-    facts = _facts(vault, folder, os.path.join(private, b"index"))
+    facts = _facts(objects, folder, os.path.join(private, b"index"))
     rules = DEFAULT_RULES.tracking([prefix + path for path in facts.tracked])
     for path in (facts.excludes_file, os.path.join(common, b"info/exclude")):
         if text := read_small(path):
@@ -48,13 +48,13 @@ def head_of(root: bytes) -> Head | None:
     return Head(*words) if len(words) == 2 else Head("", "")
 
 
-def _facts(vault: Vault, folder: bytes, index: bytes) -> _Facts:
+def _facts(objects: ObjectStore, folder: bytes, index: bytes) -> _Facts:
     try:
         stamp: tuple[int, ...] = State.of(os.stat(index)).stamp
     except OSError:
         stamp = ()
     name = hashlib.sha256(folder).hexdigest()
-    facts = vault.load("git", name, _Facts)
+    facts = objects.load("git", name, _Facts)
     if facts is None or facts.stamp != stamp:
         excludes = [f"--exclude={pattern}" for pattern in ALWAYS_IGNORED]
         listed = _git(folder, "ls-files", "-zci", "--exclude-standard", *excludes) or b""
@@ -62,7 +62,7 @@ def _facts(vault: Vault, folder: bytes, index: bytes) -> _Facts:
         config = os.environb.get(b"XDG_CONFIG_HOME") or os.path.expanduser(b"~/.config")
         path = os.path.join(folder, chosen or os.path.join(config, b"git/ignore"))
         facts = _Facts(stamp, listed.split(b"\0")[:-1], path)
-        vault.save("git", name, facts)
+        objects.save("git", name, facts)
     return facts
 
 

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from treadle.coder.config.sections.undo import UndoSettings
 from treadle.coder.places import cache_dir, data_dir
-from treadle.coder.undo.clock import fence, latest
+from treadle.coder.undo.clock import change_barrier, latest
 from treadle.coder.undo.disk import OPEN_FOLDER, read_small, save_entry
 from treadle.coder.undo.ignore import Rules
+from treadle.coder.undo.object_store import MissingError, ObjectStore
 from treadle.coder.undo.records import Skip, State, Tree
 from treadle.coder.undo.repository import DEFAULT_RULES, rules_of_repository
-from treadle.coder.undo.vault import MissingError, Vault
 from treadle.errors import TreadleError
 
 MB = 1 << 20
@@ -50,39 +50,39 @@ class Snapshot(Struct, frozen=True, tag="snapshot"):
 
 
 def take_snapshot(
-    vault: Vault,
+    objects: ObjectStore,
     root: Path,
     settings: UndoSettings,
     stop: threading.Event,
     earlier: Snapshot | None = None,
 ) -> Snapshot:
     """What an `earlier` snapshot of the same turn covers stays covered, whatever the rules say."""
-    previous = earlier.root if earlier else vault.load("snapshot", "latest", State)
-    scan = _Scan(vault, os.fsencode(root), settings, stop, keep_covered=earlier is not None)
+    previous = earlier.root if earlier else objects.load("snapshot", "latest", State)
+    scan = _Scan(objects, os.fsencode(root), settings, stop, keep_covered=earlier is not None)
     try:
         state = scan.run(previous)
     except MissingError:
         if previous is None or earlier:
             raise
-        scan = _Scan(vault, os.fsencode(root), settings, stop, keep_covered=False)
+        scan = _Scan(objects, os.fsencode(root), settings, stop, keep_covered=False)
         state = scan.run(None)
     if state != previous:
-        vault.save("snapshot", "latest", state)
-    vault.flush()
+        objects.save("snapshot", "latest", state)
+    objects.flush()
     return Snapshot(state, scan.started, scan.entries + scan.watched, scan.unwatched)
 
 
 class _Scan:
     def __init__(
         self,
-        vault: Vault,
+        objects: ObjectStore,
         root: bytes,
         settings: UndoSettings,
         stop: threading.Event,
         *,
         keep_covered: bool,
     ) -> None:
-        self._vault = vault
+        self._objects = objects
         self._root = root.rstrip(b"/") + b"/"
         self._settings = settings
         self._stop = stop
@@ -93,7 +93,7 @@ class _Scan:
         self._old: dict[bytes, Tree] = {}
         self._new_bytes = 0
         self._watch_limit = 0
-        self.started = fence(vault.lock)
+        self.started = change_barrier(objects.lock)
         self.entries = 0
         self.watched = 0
         self.unwatched: list[bytes] = []
@@ -102,7 +102,7 @@ class _Scan:
         info = os.stat(self._root)
         if previous and previous.content:
             # Read in one go, they cost a fraction of what they would between system calls.
-            self._old = self._vault.trees_from(previous.content)
+            self._old = self._objects.trees_from(previous.content)
             return State.of(info, self._tree(None, b"", DEFAULT_RULES, previous.content, False))
         return State.of(info, self._new_tree(None, b"", DEFAULT_RULES))
 
@@ -154,7 +154,7 @@ class _Scan:
             return old_id
         if self._surveying:
             return b""
-        return self._vault.put(msgpack.encode(replace(tree, folders=folders)), "trees")
+        return self._objects.put(msgpack.encode(replace(tree, folders=folders)), "trees")
 
     def _list(self, fd: int, prefix: bytes, ignored: bool) -> Listing:
         names = os.listdir(self._root + prefix)
@@ -177,7 +177,7 @@ class _Scan:
 
     def _rules(self, fd: int, prefix: bytes, rules: Rules, listing: Listing) -> Rules:
         if b".git" in listing and not rules.excluded:
-            rules = rules_of_repository(self._vault, self._root + prefix, prefix)
+            rules = rules_of_repository(self._objects, self._root + prefix, prefix)
         if b".gitignore" in listing and stat.S_ISREG(listing[b".gitignore"].st_mode):
             rules = rules.adding(prefix, read_small(b".gitignore", fd))
         return rules
@@ -185,7 +185,7 @@ class _Scan:
     def _files(
         self, fd: int, prefix: bytes, rules: Rules, listing: Listing, old: Tree, signature: bytes
     ) -> Tree:
-        known = self._vault.files(old)
+        known = self._objects.files(old)
         files = {}
         for name, info in listing.items():
             if name == b".git":
@@ -212,7 +212,7 @@ class _Scan:
             # It may change again within the same tick of the clock, or become readable.
             if latest(info.st_ctime_ns) >= self.started or not state or _unreadable(state):
                 signature = b""
-        listed = b"" if self._surveying or not files else self._vault.put(msgpack.encode(files))
+        listed = b"" if self._surveying or not files else self._objects.put(msgpack.encode(files))
         return Tree(signature, self.started, {}, listed)
 
     def _file(
@@ -226,7 +226,7 @@ class _Scan:
         self._new_bytes += info.st_size
         if self._new_bytes > (most := self._settings.max_total_mb) * MB:
             raise TooLargeError(f"more than {most:,} MB to save (the `undo.max_total_mb` setting)")
-        return None if self._surveying else save_entry(self._vault, fd, name, info)
+        return None if self._surveying else save_entry(self._objects, fd, name, info)
 
     def _folder(
         self,

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from treadle.coder.config.rules import EDIT_TOOLS
 from treadle.coder.session import CodingSession
 from treadle.coder.turn import Proceed, Turn
-from treadle.coder.undo.claim import Claim
 from treadle.coder.undo.report import UndoReport
+from treadle.coder.undo.session_lock import SessionLock
 from treadle.errors import TreadleError, describe_error
 from treadle.llm import Event, Text, ToolUse
 from treadle.runner import Guardrail, Result
@@ -38,7 +38,7 @@ class Undo(Guardrail):
         # For each session that this one descends from, when its last turn before the fork began.
         known = session.conversation.state.get(STATE, {})
         self._inherited: dict[str, int] = {k: int(v) for k, v in known.items() if k != session.id}
-        self._claim: Claim | None = None
+        self._session_lock: SessionLock | None = None
         self._recorder: Recorder | None = None
         self._lock = asyncio.Lock()  # orders the edges of turns, and undos
         self._in_turn = False
@@ -134,17 +134,17 @@ class Undo(Guardrail):
             session.conversation.state[STATE] = known
             await self._finish()
             with suppress(OSError, TreadleError):  # a turn that only reads can do without
-                for note in (await self._take_claim()).take_notes():
+                for note in (await self._take_session_lock()).take_notes():
                     session.note(note)
 
     async def _end_turn(self) -> None:
         async with self._lock:
             self._in_turn = False
             await self._finish()
-            self._rest()
+            self._release_idle()
 
     def _prepare(self) -> None:
-        if self._claim:
+        if self._session_lock:
             self._get_recorder().prepare()
 
     @asynccontextmanager
@@ -153,7 +153,7 @@ class Undo(Guardrail):
         entered = False
         try:
             async with self._lock:
-                await self._take_claim()
+                await self._take_session_lock()
             recorder = self._get_recorder()
             async with recorder.edit(target) if target else recorder.command():
                 entered = True
@@ -167,7 +167,7 @@ class Undo(Guardrail):
             ) from error
         finally:
             self._calls -= 1
-            self._rest()
+            self._release_idle()
 
     def _get_recorder(self) -> "Recorder":
         if self._recorder is None:
@@ -184,24 +184,24 @@ class Undo(Guardrail):
         except TreadleError as error:
             self._session.warn(f"This turn's undo record is not finished: {error}")
 
-    # The claim
+    # The session lock
 
-    async def _take_claim(self) -> Claim:
+    async def _take_session_lock(self) -> SessionLock:
         session = self._session
         deadline = time.monotonic() + _CLAIM_SECONDS
-        while self._claim is None:
-            self._claim = Claim.take(session.project.root, session.id)
-            if self._claim:
-                self._claim.inherit(self._inherited)
+        while self._session_lock is None:
+            self._session_lock = SessionLock.take(session.project.root, session.id)
+            if self._session_lock:
+                self._session_lock.inherit(self._inherited)
             elif time.monotonic() > deadline:
                 raise TreadleError("another process is still undoing this session's changes")
             else:
                 await asyncio.sleep(0.02)
-        return self._claim
+        return self._session_lock
 
-    def _rest(self) -> None:
+    def _release_idle(self) -> None:
         """Let other processes undo again, once nothing of this session can change a file."""
-        if self._claim is None or self._in_turn or self._calls or self._resting:
+        if self._session_lock is None or self._in_turn or self._calls or self._resting:
             return
         if self._session.tasks.running or (self._recorder and self._recorder.recording):
             self._resting = asyncio.create_task(self._rest_after_tasks())
@@ -216,12 +216,12 @@ class Undo(Guardrail):
             if not self._in_turn and not self._calls:
                 await self._finish()
             self._resting = None
-            self._rest()
+            self._release_idle()
 
     def _release(self) -> None:
-        if self._claim:
-            self._claim.release()
-        self._claim = None
+        if self._session_lock:
+            self._session_lock.release()
+        self._session_lock = None
 
     # Restoring
 
@@ -257,9 +257,9 @@ class Undo(Guardrail):
                 self._session.require_idle()
             self._restoring = True
             try:
-                await self._take_claim()
+                await self._take_session_lock()
                 await self._finish()
                 return await in_thread(work)
             finally:
                 self._restoring = False
-                self._rest()
+                self._release_idle()

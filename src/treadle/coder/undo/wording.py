@@ -5,7 +5,7 @@ from collections import Counter
 from treadle.coder.undo.diffs import shown
 from treadle.coder.undo.plan import Plan
 from treadle.coder.undo.records import Head, Step, TurnRecord, is_folder
-from treadle.llm.text import visible
+from treadle.llm.text import escape_controls
 
 MAX_ROWS = 40  # in each part
 _ROWS_PER_FOLDER = 5
@@ -45,7 +45,7 @@ def account(
 
 
 def _subject(turns: list[TurnRecord]) -> str:
-    prompt = f' "{visible(turns[-1].prompt)}"' if turns and turns[-1].prompt else ""
+    prompt = f' "{escape_controls(turns[-1].prompt)}"' if turns and turns[-1].prompt else ""
     if len(turns) > 1:
         return f"{len(turns)} turns" + (prompt and f", from{prompt}")
     return f"the turn{prompt}"
@@ -108,4 +108,4 @@ def _caveats(turns: list[TurnRecord], head: Head | None) -> list[str]:
 def _place(head: Head) -> str:
     if not head.commit:
         return "no commit"
-    return head.commit[:8] + ("" if head.branch == "HEAD" else f" ({visible(head.branch)})")
+    return head.commit[:8] + ("" if head.branch == "HEAD" else f" ({escape_controls(head.branch)})")

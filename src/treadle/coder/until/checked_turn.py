@@ -10,7 +10,7 @@ from treadle.coder.until.check import run_check
 from treadle.coder.until.check_files import CheckFiles
 from treadle.errors import ConfigError
 from treadle.llm import Event, Notice, Text
-from treadle.llm.text import scrub
+from treadle.llm.text import escape_surrogates
 from treadle.pursue import Attempt, Done, Goal, Judgement, Report, Retry, pursue
 from treadle.runner import Result
 
@@ -70,7 +70,7 @@ class CheckedTurn(Goal):
 
     async def judge(self, result: Result[Any]) -> Judgement:
         session = self._session
-        await session.emit(Notice(scrub(f"Checking: {self._command}")))
+        await session.emit(Notice(escape_surrogates(f"Checking: {self._command}")))
         judgement = await run_check(session, self._command, session.workspace, CHECK_TIMEOUT)
         if isinstance(judgement, Retry) and not self._acted:
             advice = "You called no tool, so nothing changed. Make the change with your tools."
@@ -114,6 +114,8 @@ class CheckedTurn(Goal):
         names = ", ".join(self._changed[:MAX_NAMED_FILES])
         if more := self._changed[MAX_NAMED_FILES:]:
             names += f" and {len(more)} more"
-        warning = scrub(f"Tests or the check's own files changed during this run: {names}.")
+        warning = escape_surrogates(
+            f"Tests or the check's own files changed during this run: {names}."
+        )
         await self._session.emit(Notice(warning, "warning"))
         return replace(result, text=f"{result.text.rstrip()}\n\n{warning}".lstrip())

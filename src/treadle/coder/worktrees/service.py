@@ -13,12 +13,12 @@ from treadle.coder.places import data_dir, project_key
 from treadle.coder.worktrees.git import Git
 from treadle.coder.worktrees.worktree import Worktree
 from treadle.errors import TreadleError, describe_error
-from treadle.llm.text import scrub
+from treadle.llm.text import escape_surrogates
 
 MAX_NAMED_FILES = 50
 
 
-class Loan(Struct):
+class WorktreeLease(Struct):
     path: Path
     branch: str
     left_out: int  # files with uncommitted changes where it was made from
@@ -37,7 +37,7 @@ class Worktrees:
         """Nothing is held between calls."""
 
     @contextlib.asynccontextmanager
-    async def lend(self, origin: Path, message: str) -> AsyncIterator[Loan]:
+    async def lend(self, origin: Path, message: str) -> AsyncIterator[WorktreeLease]:
         """A new worktree at the HEAD of `origin`, which is the project or another worktree.
 
         Afterwards what was left in it is committed with `message`. It is removed if it has no work.
@@ -49,19 +49,19 @@ class Worktrees:
         if not (base := await git.ask("rev-parse", "--verify", "-q", "HEAD^{commit}")):
             raise TreadleError("a worktree needs a commit to start from, and there is none yet")
         worktree = Worktree(self._folder / f"task-{os.urandom(4).hex()}", common)
-        loan = Loan(worktree.path, worktree.branch, len(await git.status("-unormal")))
+        lease = WorktreeLease(worktree.path, worktree.branch, len(await git.status("-unormal")))
         worktree.path.mkdir(parents=True)
         with worktree.claimed():
             await self._fill(worktree, base)
             try:
-                yield loan
+                yield lease
             finally:
                 try:
-                    await self._take_back(worktree, loan, base, message)
+                    await self._take_back(worktree, lease, base, message)
                 except (TreadleError, OSError) as error:
                     why = describe_error(error)
-                    loan.summary = f"Its work is in {loan.path}, and may be uncommitted: {why}"
-                loan.summary = scrub(loan.summary)
+                    lease.summary = f"Its work is in {lease.path}, and may be uncommitted: {why}"
+                lease.summary = escape_surrogates(lease.summary)
 
     async def listing(self) -> str:
         rows = []
@@ -124,7 +124,9 @@ class Worktrees:
                 await worktree.remove()
             raise
 
-    async def _take_back(self, worktree: Worktree, loan: Loan, base: str, message: str) -> None:
+    async def _take_back(
+        self, worktree: Worktree, lease: WorktreeLease, base: str, message: str
+    ) -> None:
         await worktree.commit(message)
         changed = await worktree.changed_since(base)
         work = await worktree.work()
@@ -138,17 +140,17 @@ class Worktrees:
         if work.loose:
             lines.append(f"These were left uncommitted:{_some(work.loose)}")
         if changed or work:
-            lines.append(f"Its worktree is kept, with {work}, in {shlex.quote(str(loan.path))}.")
+            lines.append(f"Its worktree is kept, with {work}, in {shlex.quote(str(lease.path))}.")
         else:
             async with self._changing:
                 await worktree.remove()
-            loan.kept = False
+            lease.kept = False
             lines.append("It changed no files, so its worktree was removed.")
-        if loan.left_out:
+        if lease.left_out:
             lines.append(
-                f"It started from HEAD, without your uncommitted changes ({loan.left_out} paths)."
+                f"It started from HEAD, without your uncommitted changes ({lease.left_out} paths)."
             )
-        loan.summary = "\n".join(lines)
+        lease.summary = "\n".join(lines)
 
 
 def _some(lines: list[str]) -> str:

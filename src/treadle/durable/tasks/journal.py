@@ -17,7 +17,7 @@ from treadle.durable.kinds import stored_run
 from treadle.durable.tasks.checkout import Checkout
 from treadle.durable.tasks.task import KIND
 from treadle.llm import Conversation, Event
-from treadle.llm.text import scrub
+from treadle.llm.text import escape_surrogates
 from treadle.runner import Result, Sink
 from treadle.runner.checkpointed import WRITTEN_AHEAD, CheckpointSink, restore
 from treadle.runner.events import Done, ToolEnd, UsageReport
@@ -122,7 +122,7 @@ class Journal(Sink):
         if (tree := await self._checkout.snapshot()) == self._tree:
             return
         patch, names = await self._checkout.diff(tree)
-        changes = Changes(self._checkout.base, patch, [*map(scrub, names)])
+        changes = Changes(self._checkout.base, patch, [*map(escape_surrogates, names)])
         files = Checkpoint(run_id=self._files.run_id, kind="files", log=[changes])
         self._tree = ""  # a write that is cancelled may still land
         await self._store.save(files, self._files)

@@ -3,8 +3,8 @@
 It runs under `python -I -S` as a top-level package, so it imports only the quick parts of the
 standard library, and itself by relative name. Three kinds of process are involved:
 
-- the *launcher*, one per sandbox, which forks a keeper for each request on its channel;
-- a *keeper*, one per command, which adopts all that the command starts, and ends it all when its
+- the *launcher*, one per sandbox, which forks a supervisor for each request on its channel;
+- a *supervisor*, one per command, which adopts all that the command starts, and ends it when its
   socket closes;
 - under Landlock, a *warden* outside the confinement, which ends what a killed launcher leaves.
 

@@ -7,7 +7,7 @@ import select
 import signal
 import sys
 
-from . import family, keeper, wire
+from . import process_tree, supervisor, wire
 
 if sys.platform == "linux":
     from . import landlock, linux, mounts
@@ -36,9 +36,9 @@ def _confine(path: str, *, warden: _socket.socket | None = None) -> int:
     if not path or sys.platform != "linux":
         return 0
     with open(path, "rb") as file:
-        orders = marshal.load(file)
+        spec = marshal.load(file)
     abi = landlock.version()
-    if orders["backend"] == "bubblewrap":
+    if spec["backend"] == "bubblewrap":
         linux.drop_privileges()
         landlock.restrict_sockets(abi)
         return abi
@@ -46,21 +46,21 @@ def _confine(path: str, *, warden: _socket.socket | None = None) -> int:
         raise OSError(0, "the kernel does not offer it (it needs Linux 5.19, with Landlock on)")
     if warden:
         _leave_a_warden(warden)
-    if orders["mounts"]:
-        mounts.unshare(network=orders["network"])
-        mounts.build(orders["mounts"], orders["stage"])
+    if spec["mounts"]:
+        mounts.unshare(network=spec["network"])
+        mounts.build(spec["mounts"], spec["stage"])
     linux.drop_privileges()
-    landlock.restrict_files(abi, orders["writable"], orders["unreadable"])
+    landlock.restrict_files(abi, spec["writable"], spec["unreadable"])
     return abi
 
 
 def _leave_a_warden(channel: _socket.socket) -> None:
     """Go on in a child. Without a process namespace, nothing else would end the orphans."""
-    family.become_supervisor(b"treadle-warden")
+    process_tree.become_supervisor(b"treadle-warden")
     if launcher := os.fork():
         channel.close()
         os.waitpid(launcher, 0)
-        family.end_descendants()
+        process_tree.end_descendants()
         os._exit(0)
     if sys.platform == "linux":
         linux.prctl(linux.SET_DUMPABLE, 1)  # or it could not write its own maps of user ids
@@ -85,53 +85,53 @@ def _serve(path: str, channel: _socket.socket) -> None:
     abi = _confine(path, warden=channel)
     names = ("ns/mnt", "mountinfo") if path else ()
     own = [os.open(f"/proc/self/{name}", os.O_RDONLY) for name in names]
-    family.become_supervisor(b"treadle-launch")
+    process_tree.become_supervisor(b"treadle-launch")
     wire.send(channel, wire.GREETING.pack(abi), own)
     for descriptor in own:
         os.close(descriptor)
     os.dup2(1, 2)  # nobody reads the errors from here on
     try:
-        _fork_keepers(channel)
+        _fork_supervisors(channel)
     finally:
-        family.end_descendants()
+        process_tree.end_descendants()
         os._exit(0)
 
 
-def _fork_keepers(channel: _socket.socket) -> None:
+def _fork_supervisors(channel: _socket.socket) -> None:
     """One for each request, until the channel ends."""
-    pipe = family.watch_children()
+    pipe = process_tree.watch_children()
     poller = select.poll()
     poller.register(channel.fileno(), select.POLLIN)
     poller.register(pipe[0], select.POLLIN)
-    keepers: set[int] = set()
+    supervisors: set[int] = set()
     while True:
         ready = dict(poller.poll())
         if pipe[0] in ready:
             os.read(pipe[0], 4096)
-            ended, _ = family.reap()
-            killed = any(code and pid in keepers for pid, code in ended.items())
-            keepers -= ended.keys()
-            family.send(list(keepers), signal.SIGCONT)  # a stopped one could end nothing
+            ended, _ = process_tree.reap()
+            killed = any(code and pid in supervisors for pid, code in ended.items())
+            supervisors -= ended.keys()
+            process_tree.send(list(supervisors), signal.SIGCONT)  # a stopped one could end nothing
             if killed:
-                family.end_descendants(spared=keepers)
+                process_tree.end_descendants(spared=supervisors)
         if channel.fileno() in ready:
             request, descriptors = wire.receive(channel)
             if not request:
                 return
             if pid := os.fork():
-                keepers.add(pid)
+                supervisors.add(pid)
                 for descriptor in descriptors:
                     os.close(descriptor)
             else:
-                _be_a_keeper(descriptors, unneeded=[channel.detach(), *pipe])
+                _supervise(descriptors, unneeded=[channel.detach(), *pipe])
 
 
-def _be_a_keeper(descriptors: list[int], unneeded: list[int]) -> None:
+def _supervise(descriptors: list[int], unneeded: list[int]) -> None:
     try:
-        woken, _ = family.watch_children()
+        woken, _ = process_tree.watch_children()
         for descriptor in unneeded:
             os.close(descriptor)
-        family.become_supervisor(b"treadle-keeper")
-        keeper.keep(descriptors[0], descriptors[1], woken)
+        process_tree.become_supervisor(b"treadle-command")
+        supervisor.keep(descriptors[0], descriptors[1], woken)
     finally:
         os._exit(0)

@@ -5,7 +5,7 @@ import marshal
 import os
 import struct
 
-#: A keeper's one report: the exit code, and whether the command left processes running.
+#: A supervisor's one report: the exit code, and whether the command left processes running.
 STATUS = struct.Struct("!h?")
 #: The launcher's one report: the kernel's version of Landlock, or 0. With it, from a confined
 #: launcher on Linux, come descriptors for its mount namespace and its table of mounts.

@@ -1,4 +1,4 @@
-"""Usage: keeper.py PARENT_PID COMMAND...  Runs the command for as long as the parent lives.
+"""Usage: supervisor.py PARENT_PID COMMAND...  Runs the command for as long as the parent lives.
 
 The parent replaces itself with the user's command, so that input, output, signals and exit status
 need no forwarding. That leaves this process to stop the server, however the parent ends.

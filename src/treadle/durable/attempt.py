@@ -10,9 +10,9 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from treadle.checkpoint import CheckpointError, Lease, LeaseLostError, Store, holding
-from treadle.durable.fence import Fence
 from treadle.durable.job import RECORD, Job, load_job, save_job
 from treadle.durable.kinds import Kind, Outcome
+from treadle.durable.leased_store import LeasedStore
 from treadle.errors import ConfigError, describe_error
 from treadle.llm import Usage
 
@@ -28,22 +28,24 @@ async def work_on(job_id: str, store: Store, kinds: Mapping[str, Kind], worker: 
         job, input = await load_job(store, job_id)
         if job.ended:
             return job
-        shift = _Shift(store, lease, job, input)
+        attempt = _Attempt(store, lease, job, input)
         if job.status == "running" and job.failovers >= MAX_FAILOVERS:
             why = f"gave up after losing {job.failovers + 1} workers"
-            await shift.finish(Outcome("error", "failovers", f"{why}: {job.error or 'they died'}"))
+            await attempt.finish(
+                Outcome("error", "failovers", f"{why}: {job.error or 'they died'}")
+            )
         else:
-            await shift.run(kinds, worker)
-        return shift.job
+            await attempt.run(kinds, worker)
+        return attempt.job
 
 
-class _Shift:
+class _Attempt:
     def __init__(self, store: Store, lease: Lease, job: Job, input: Any) -> None:
         self.job = job
         self._store = store
         self._lease = lease
         self._input = input
-        self._fence = Fence(store, lease)
+        self._leased = LeasedStore(store, lease)
 
     async def run(self, kinds: Mapping[str, Kind], worker: str) -> None:
         failovers = self.job.failovers + (self.job.status == "running")
@@ -55,8 +57,8 @@ class _Shift:
         try:
             while not (await asyncio.wait([work], timeout=REPORT_SECONDS))[0]:
                 await self._report()
-            if self._fence.fault:
-                raise self._fence.fault
+            if self._leased.fault:
+                raise self._leased.fault
         except asyncio.CancelledError:
             await self._drop(work, status="queued")
             raise
@@ -77,7 +79,7 @@ class _Shift:
                 "error", "config", f"worker {job.worker} has no {job.kind}, only {known}"
             )
         try:
-            return await kinds[job.kind](job.id, self._input, self._fence)
+            return await kinds[job.kind](job.id, self._input, self._leased)
         # One job's `sys.exit`, or stray cancellation, must not end the worker or loop for ever.
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             cause = "config" if isinstance(error, ConfigError) else "exception"
@@ -97,14 +99,14 @@ class _Shift:
 
     async def _drop(self, work: asyncio.Task[Outcome], **changes: Any) -> None:
         """Stop the run where it stands, and let it store nothing more."""
-        self._fence.close()
+        self._leased.close()
         work.cancel()
         await asyncio.wait([work])
         with suppress(CheckpointError):
             await self._record(**changes, **self._progress())
 
     def _progress(self) -> dict[str, Any]:
-        if (run := self._fence.latest) is None:
+        if (run := self._leased.latest) is None:
             return {}
         usage = msgspec.convert(run.state["usage"], Usage)
         return {"usage": usage, "rounds": run.state.get("rounds", 0)}

@@ -14,8 +14,8 @@ from typing import Literal, TypeVar
 
 from msgspec import DecodeError, msgpack
 
-from treadle.coder.undo.claim import FORMAT_VERSION, lock, require_known
 from treadle.coder.undo.records import State, Tree
+from treadle.coder.undo.session_lock import FORMAT_VERSION, lock, require_known
 from treadle.errors import TreadleError
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class MissingError(TreadleError):
     """Something that was saved is gone or damaged. That never means that a file did not exist."""
 
 
-class Vault:
+class ObjectStore:
     """Any number may be open on one project, each used by one thread at a time."""
 
     def __init__(self, folder: Path, *, durable: bool = False) -> None:
@@ -55,7 +55,7 @@ class Vault:
         self.folder = folder
         self._pending: dict[Table, dict[bytes, bytes]] = {"objects": {}, "trees": {}}
         self._pending_size = 0
-        # Shared by all who use the vault, so that expiry can tell when it is alone.
+        # Shared by all who use the object store, so that expiry can tell when it is alone.
         held = lock(folder / "lock", fcntl.LOCK_SH)
         assert held is not None
         self.lock = held

@@ -1,4 +1,4 @@
-"""A sandbox's own folder: its temporary files, its caches and the launcher's orders."""
+"""A sandbox's own folder: its temporary files, its caches and the launcher's launch spec."""
 
 import contextlib
 import fcntl
@@ -15,7 +15,7 @@ PREFIX = "treadle-box-"
 _SURELY_LOCKED_AFTER = 60  # seconds
 
 
-class Scratch:
+class TempFolder:
     """Commands may write in `tmp` and `cache`, but not in the folder that holds them.
 
     It serves one sandbox after another, so those two may hold whatever a command left there.
@@ -67,7 +67,7 @@ class Scratch:
         if not folder:
             _remove_tree(str(end))
 
-    def orders(self, content: Any) -> str:
+    def spec(self, content: Any) -> str:
         """Store something for the launcher to read, and return its path."""
         self._count += 1
         path = self.path / f"orders-{self._count}"

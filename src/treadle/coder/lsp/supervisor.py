@@ -1,6 +1,6 @@
 """A program that runs a server, and ends all of its processes when Treadle goes, however it goes.
 
-`keeper.py LIFELINE PROGRAM...`, where LIFELINE is the descriptor of a pipe that Treadle holds open.
+`supervisor.py LIFELINE PROGRAM...`: LIFELINE is the descriptor of a pipe that Treadle holds open.
 """
 
 import os
@@ -10,17 +10,17 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING or __name__ != "__main__":
-    from treadle.coder.sandbox.launcher import family
+    from treadle.coder.sandbox.launcher import process_tree
 else:  # as a package of its own, it loads without the rest of Treadle
     sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "sandbox"))
-    from launcher import family
+    from launcher import process_tree
 
 
 def keep(lifeline: int, argv: list[str]) -> int:
     os.set_inheritable(lifeline, False)
-    family.become_supervisor(b"treadle-lsp")
-    woken, _ = family.watch_children()
-    restored = (*family.IGNORED, signal.SIGPIPE, signal.SIGXFSZ)
+    process_tree.become_supervisor(b"treadle-lsp")
+    woken, _ = process_tree.watch_children()
+    restored = (*process_tree.IGNORED, signal.SIGPIPE, signal.SIGXFSZ)
     try:
         server = os.posix_spawnp(argv[0], argv, os.environ, setpgroup=0, setsigdef=restored)
     except OSError as error:
@@ -29,10 +29,10 @@ def keep(lifeline: int, argv: list[str]) -> int:
     status = None
     while status is None and lifeline not in select.select([lifeline, woken], [], [])[0]:
         os.read(woken, 512)
-        status = family.reap()[0].get(server)
+        status = process_tree.reap()[0].get(server)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # no zombies, which would keep the group alive
-    family.reap()
-    family.end_descendants(groups=[-server])
+    process_tree.reap()
+    process_tree.end_descendants(groups=[-server])
     return status or 0
 
 

@@ -17,7 +17,7 @@ from treadle.review import Review
 T = TypeVar("T")
 
 
-class Fence(Store):
+class LeasedStore(Store):
     """Lets the job's holder take its runs over at once, and stops all writes after a `fault`.
 
     A run that is cancelled or fails tidies up: it tells the model that its pending calls were not

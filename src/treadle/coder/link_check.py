@@ -7,7 +7,7 @@ from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 
 
-def project_fence(session: CodingSession, workspace: Workspace, real: Path) -> str | None:
+def link_refusal(session: CodingSession, workspace: Workspace, real: Path) -> str | None:
     """Why a link or an import may not lead to the resolved path `real`, or None if it may."""
     if not session.get(Access).readable(real, workspace):
         return "reading it is denied"

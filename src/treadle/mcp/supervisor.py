@@ -1,6 +1,6 @@
 """A program that runs a server and ends all of its processes when its parent goes, even by SIGKILL.
 
-`keeper.py LIFELINE PROGRAM...`, where LIFELINE is the descriptor of a pipe that the parent holds.
+`supervisor.py LIFELINE PROGRAM...`: LIFELINE is the descriptor of a pipe that the parent holds.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ TERM_SECONDS = 1.0
 _SET_CHILD_SUBREAPER = 36
 
 
-class Keeper:
+class Supervisor:
     def __init__(self, server: int) -> None:
         self._server = server
         self.status: int | None = None  # as a shell gives it
@@ -58,21 +58,23 @@ def keep(lifeline: int, argv: list[str]) -> int:
         signal.signal(number, lambda *_: None)
     defaults = (signal.SIGPIPE, signal.SIGXFSZ)
     try:
-        keeper = Keeper(os.posix_spawnp(argv[0], argv, os.environ, setpgroup=0, setsigdef=defaults))
+        supervisor = Supervisor(
+            os.posix_spawnp(argv[0], argv, os.environ, setpgroup=0, setsigdef=defaults)
+        )
     except OSError as error:
         print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
         return 127
     os.close(0)  # so that the server's closing them is seen
     os.close(1)
-    while keeper.status is None and select.select([lifeline, woken], [], [])[0] == [woken]:
+    while supervisor.status is None and select.select([lifeline, woken], [], [])[0] == [woken]:
         if set(os.read(woken, 512)) != {signal.SIGCHLD}:
             break
-        keeper.reap()
+        supervisor.reap()
     deadline = time.monotonic() + EXIT_SECONDS
-    while keeper.reap() and keeper.status is None and time.monotonic() < deadline:
+    while supervisor.reap() and supervisor.status is None and time.monotonic() < deadline:
         time.sleep(0.005)
-    keeper.end_all()
-    return keeper.status or 0
+    supervisor.end_all()
+    return supervisor.status or 0
 
 
 def _adopt_orphans() -> None:

@@ -12,15 +12,17 @@ import subprocess
 from treadle.coder.sandbox import layout
 from treadle.coder.sandbox.policy import Policy, inside
 from treadle.coder.sandbox.process import START_SECONDS, interpreter_environment, launcher_argv
-from treadle.coder.sandbox.scratch import Scratch
+from treadle.coder.sandbox.temp_folder import TempFolder
 
 
-class Covers:
+class MountGuard:
     """Its methods block, so call them in a thread."""
 
-    def __init__(self, handles: list[int], made: list[layout.Mount], scratch: Scratch) -> None:
+    def __init__(
+        self, handles: list[int], made: list[layout.Mount], temp_folder: TempFolder
+    ) -> None:
         self._namespace, self._table = handles
-        self._scratch = scratch
+        self._temp_folder = temp_folder
         self._mounts = made  # at the start
         self._made = {mount for mount in made if mount[0] in ("read", "hide", "pin")}
         self._listing = b""
@@ -45,7 +47,7 @@ class Covers:
         return sorted(lost, key=lambda mount: mount[2])
 
     def missing(self, policy: Policy) -> list[layout.Mount]:
-        wanted = layout.covers(policy)
+        wanted = layout.mount_guard(policy)
         in_sight = functools.partial(layout.shows, self._mounts)
         return [mount for mount in wanted if mount not in self._made and in_sight(mount[2])]
 
@@ -53,9 +55,9 @@ class Covers:
         """Mount from outside, since nothing inside has the privilege. False if that failed."""
         if mounts:
             try:
-                orders = self._scratch.orders((mounts, str(self._scratch.stage)))
+                spec = self._temp_folder.spec((mounts, str(self._temp_folder.stage)))
                 subprocess.run(
-                    launcher_argv("amend", orders, str(self._namespace)),
+                    launcher_argv("amend", spec, str(self._namespace)),
                     stdin=subprocess.DEVNULL,
                     capture_output=True,
                     pass_fds=[self._namespace],

@@ -8,7 +8,7 @@ from typing import Any
 GRACE_SECONDS = 30.0
 
 
-async def run_apart(work: Coroutine[Any, Any, None]) -> None:
+async def run_in_own_task(work: Coroutine[Any, Any, None]) -> None:
     """Await `work` in a task of its own. Being cancelled always propagates, and nothing else does.
 
     In the caller's task it could swallow a cancel, or raise one that nobody asked for. Once

@@ -19,7 +19,7 @@ MAX_FOLDERS = 16
 _NO_FILE = ("/dev/null", "/dev/stdout", "/dev/stderr")
 
 
-class Exposure:
+class FileAccess:
     def __init__(self, script: Script, workspace: Workspace, access: Access) -> None:
         self._script = script
         self._workspace = workspace

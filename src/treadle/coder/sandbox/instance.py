@@ -7,20 +7,20 @@ from collections.abc import AsyncIterator, Callable
 from treadle.coder.access import Access
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox.backends import Backend, set_up
-from treadle.coder.sandbox.covers import Covers
+from treadle.coder.sandbox.mount_guard import MountGuard
 from treadle.coder.sandbox.policy import policy_for
 from treadle.coder.sandbox.process import Launcher, LaunchError
 from treadle.coder.sandbox.protection import Protection
-from treadle.coder.sandbox.scratch import Scratch
-from treadle.llm.text import scrub
+from treadle.coder.sandbox.temp_folder import TempFolder
+from treadle.llm.text import escape_surrogates
 from treadle.tools.threads import in_thread
 
-PATROL_SECONDS = 0.25
+POLL_SECONDS = 0.25
 #: Unmounting an overlay flushes the whole disk. The commands have ended, so nobody need wait.
 UNMOUNT_SECONDS = 0.1
 
 
-class Box:
+class SandboxInstance:
     def __init__(
         self,
         backend: Backend,
@@ -34,7 +34,7 @@ class Box:
         self.environment = environment  #: for its commands
         self.had_jobs = self.warned_of_stale = False
         self._commands = 0  # in the foreground
-        self._patrol: asyncio.Task[None] | None = None
+        self._poll: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
 
     @property
@@ -49,8 +49,8 @@ class Box:
         entering = asyncio.ensure_future(in_thread(protection.before_command, jobs=self._jobs))
         try:
             await asyncio.shield(entering)
-            if self._patrol is None or self._patrol.done():
-                self._patrol = asyncio.create_task(self._keep_patrolling())
+            if self._poll is None or self._poll.done():
+                self._poll = asyncio.create_task(self._keep_polling())
             yield
         finally:
             notes += await asyncio.shield(self._leave(entering))
@@ -60,10 +60,10 @@ class Box:
         self._closing.set()
         try:
             await asyncio.gather(*(process.stop() for process in self.launcher.running))
-            if self._patrol:
-                await self._patrol
+            if self._poll:
+                await self._poll
                 if self.protection.unreviewed:
-                    await in_thread(self.protection.patrol, jobs=False)
+                    await in_thread(self.protection.poll, jobs=False)
         finally:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(UNMOUNT_SECONDS if for_good else None):
@@ -81,47 +81,49 @@ class Box:
         finally:
             self._commands -= 1
 
-    async def _keep_patrolling(self) -> None:
+    async def _keep_polling(self) -> None:
         while self._commands or self._jobs or self.protection.unreviewed:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), PATROL_SECONDS)
+                await asyncio.wait_for(self._closing.wait(), POLL_SECONDS)
                 return
-            await in_thread(self.protection.patrol, jobs=self._jobs)
+            await in_thread(self.protection.poll, jobs=self._jobs)
 
 
-async def open_box(
+async def open_instance(
     backends: list[Backend],
     workspace: Workspace,
     access: Access,
-    scratch: Scratch,
+    temp_folder: TempFolder,
     *,
     network: bool,
     warn: Callable[[str], None],
     failures: dict[str, str],
-) -> Box | None:
-    """A box of the first backend that starts. Why the others did not goes into `failures`."""
+) -> SandboxInstance | None:
+    """A sandbox of the first backend that starts. Why the others did not goes into `failures`."""
     loop = asyncio.get_running_loop()
 
     def warn_from_thread(text: str) -> None:
-        loop.call_soon_threadsafe(warn, scrub(text))
+        loop.call_soon_threadsafe(warn, escape_surrogates(text))
 
     policy = await in_thread(policy_for, workspace, access, network=network)
     protection = await in_thread(Protection, workspace, access, policy, warn_from_thread)
     for backend in backends:
         try:
-            box = await _start(backend, protection, scratch)
+            instance = await _start(backend, protection, temp_folder)
         except (LaunchError, OSError) as error:
             failures[backend.name] = str(error)
         else:
-            return box
+            return instance
     return None
 
 
-async def _start(backend: Backend, protection: Protection, scratch: Scratch) -> Box:
-    setup = await in_thread(set_up, backend, protection.policy, scratch)
-    launcher = Launcher(setup.prefix, setup.orders)
-    await asyncio.gather(launcher.ready(), in_thread(scratch.remove_abandoned))
+async def _start(
+    backend: Backend, protection: Protection, temp_folder: TempFolder
+) -> SandboxInstance:
+    setup = await in_thread(set_up, backend, protection.policy, temp_folder)
+    launcher = Launcher(setup.prefix, setup.spec)
+    await asyncio.gather(launcher.ready(), in_thread(temp_folder.remove_abandoned))
     protection.by_name = backend.name == "seatbelt"
     if backend.namespaces:
-        protection.covers = Covers(launcher.handles, setup.mounts, scratch)
-    return Box(backend, launcher, protection, setup.environment)
+        protection.mount_guard = MountGuard(launcher.handles, setup.mounts, temp_folder)
+    return SandboxInstance(backend, launcher, protection, setup.environment)

@@ -5,11 +5,11 @@ import select
 import signal
 import sys
 
-from . import family, wire
+from . import process_tree, wire
 
 CANNOT_START = 126
 #: Python ignores the last two, and what is ignored stays so across `exec`.
-_RESTORED = (*family.IGNORED, signal.SIGPIPE, signal.SIGXFSZ)
+_RESTORED = (*process_tree.IGNORED, signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def keep(control: int, output: int, woken: int) -> None:
@@ -22,7 +22,7 @@ def keep(control: int, output: int, woken: int) -> None:
         os.write(control, wire.STATUS.pack(CANNOT_START, False))
         return
     os.close(output)
-    # Only Linux hands orphans to their keeper. Elsewhere the process group is all that is known.
+    # Only Linux hands orphans to their supervisor. Elsewhere the process group is all we know.
     groups = [] if sys.platform == "linux" else [-shell]
     poller = select.poll()
     poller.register(control, select.POLLIN)
@@ -33,16 +33,16 @@ def keep(control: int, output: int, woken: int) -> None:
         while alive and not stopped:
             ready = dict(poller.poll(200 if groups else None))
             if stopped := control in ready:
-                family.end_descendants(groups=groups)
+                process_tree.end_descendants(groups=groups)
             elif woken in ready:
                 os.read(woken, 4096)
-            ended, alive = family.reap()
-            alive = alive or family.send(groups, 0)
+            ended, alive = process_tree.reap()
+            alive = alive or process_tree.send(groups, 0)
             if shell in ended:
                 os.write(control, wire.STATUS.pack(ended[shell], alive))
     finally:
         if alive and not stopped:  # Treadle went away just as the status was sent
-            family.end_descendants(groups=groups)
+            process_tree.end_descendants(groups=groups)
 
 
 def _start(argv: list[bytes], environment: dict[bytes, bytes], cwd: bytes, output: int) -> int:

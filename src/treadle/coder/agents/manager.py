@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.coder.agents.child_config import BRIEFING, ChildTools, OnlyCommands, model_for
 from treadle.coder.agents.definitions import Definition
-from treadle.coder.agents.equipment import BRIEFING, ChildTools, OnlyCommands, model_for
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import Sandbox
 from treadle.coder.session import CodingSession
@@ -48,7 +48,7 @@ class _Member(Struct, frozen=True):
     depth: int
 
 
-class Crew:
+class SubagentManager:
     def __init__(
         self,
         session: CodingSession,
@@ -116,20 +116,22 @@ class Crew:
     async def _work(self, job: _Job, child: Child) -> Result[Any]:
         workspace = replace(job.parent.deps, agent=child.id, agent_type=job.definition.name)
         with on_behalf_of(child.id):
-            result = await (self._run_apart if job.isolated else self._run)(job, child, workspace)
+            result = await (self._run_in_worktree if job.isolated else self._run)(
+                job, child, workspace
+            )
         # The transcript is on disk, and the child is remembered for as long as the session is.
         return replace(result, conversation=Conversation(id=result.conversation.id))
 
-    async def _run_apart(self, job: _Job, child: Child, origin: Workspace) -> Result[Any]:
+    async def _run_in_worktree(self, job: _Job, child: Child, origin: Workspace) -> Result[Any]:
         session = self._session
         message = f"{child.description.partition('] ')[2]}\n\nLeft by the subagent {child.id}.\n"
-        async with worktrees_of(session.project).lend(origin.root, message) as loan:
-            cwd = (loan.path / origin.cwd.relative_to(origin.root)).resolve()
-            inside = cwd.is_dir() and cwd.is_relative_to(loan.path)
-            workspace = replace(origin, root=loan.path, cwd=cwd if inside else loan.path)
+        async with worktrees_of(session.project).lend(origin.root, message) as lease:
+            cwd = (lease.path / origin.cwd.relative_to(origin.root)).resolve()
+            inside = cwd.is_dir() and cwd.is_relative_to(lease.path)
+            workspace = replace(origin, root=lease.path, cwd=cwd if inside else lease.path)
             note = (
-                f"You work in your own checkout, on the branch {loan.branch}. For a path below "
-                f"{origin.root}, use the same one below {loan.path}. Stay on the branch; what you "
+                f"You work in your own checkout, on the branch {lease.branch}. For a path below "
+                f"{origin.root}, use the same one below {lease.path}. Stay on the branch; what you "
                 "leave is committed for you."
             )
             try:
@@ -138,12 +140,12 @@ class Crew:
                 result = Result(reason="error", cause="exception", conversation=Conversation())
                 result.error = describe_error(error)
             finally:
-                await session.get(Sandbox).release(loan.path)
-        if loan.kept:
-            news = f"Its work is kept on the branch {loan.branch}, in {loan.path}."
+                await session.get(Sandbox).release(lease.path)
+        if lease.kept:
+            news = f"Its work is kept on the branch {lease.branch}, in {lease.path}."
             await session.emit(Notice(news, agent=child.id))
         answer = clip(result.text.strip(), REPORT_CHARACTERS // 2)
-        return replace(result, text=f"{answer}\n\n{loan.summary}".lstrip())
+        return replace(result, text=f"{answer}\n\n{lease.summary}".lstrip())
 
     async def _run(self, job: _Job, child: Child, workspace: Workspace, *notes: str) -> Result[Any]:
         runner = self._runner(job, child)

@@ -63,7 +63,7 @@ class _Kept(Struct):
     inherited: dict[str, int] = {}
 
 
-class Claim:
+class SessionLock:
     """A session's lock. It is held while the session may change files, and by an undo."""
 
     def __init__(self, fd: int, kept: _Kept) -> None:
@@ -71,7 +71,7 @@ class Claim:
         self._kept = kept
 
     @classmethod
-    def take(cls, root: Path, session_id: str) -> "Claim | None":
+    def take(cls, root: Path, session_id: str) -> "SessionLock | None":
         path = undo_folder(root) / "sessions" / f"{file_name(session_id)}.json"
         if (fd := lock(path)) is None:
             return None
