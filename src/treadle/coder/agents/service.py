@@ -75,7 +75,7 @@ class Agents(ToolSource, Inbox):
             return result
         finally:
             paused = result is not None and result.reason == "paused"
-            if not (self._session.options.interactive or paused) and "_crew" in vars(self):
+            if not (self._session.options.interactive or paused) and "_manager" in vars(self):
                 await self._manager.stop()
 
     async def report(self, arguments: str) -> Answer:
