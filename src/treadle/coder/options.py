@@ -28,3 +28,7 @@ class Options(Struct, frozen=True, kw_only=True):
     #: Someone is there between turns, so background work need not end within its turn.
     interactive: bool = False
     mcp_servers: dict[str, dict[str, Any]] = {}  # beside those in the settings
+
+    #: Work in the git worktree of this name, which is made if need be. "" makes up a new name.
+    worktree: str | None = None
+    name: str | None = None  # the session's name in lists

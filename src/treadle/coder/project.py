@@ -30,6 +30,7 @@ class Workspace(Struct, frozen=True):
     cwd: Path  # resolved; relative paths start here
     agent: str | None = None  # a child's id
     agent_type: str | None = None
+    variables: tuple[tuple[str, str], ...] = ()  # added to the environment of its commands
 
     def resolve(self, path: str) -> Path:
         """The real place that a tool's path argument names. Tools and permissions both ask here."""

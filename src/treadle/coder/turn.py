@@ -17,6 +17,10 @@ class Turn(Struct, frozen=True):
     #: The session sets these two when the turn starts.
     budget: Budget = field(default_factory=lambda: Budget(Limits()))
     cancel: CancelHandle = field(default_factory=CancelHandle)
+    #: Make an attempt with each of these models at once, and let `until` pick one. The role
+    #: `main` stands for the session's model.
+    best_of: tuple[str, ...] = ()
+    first_pass: bool = False  # with `best_of`: take the first attempt that passes
 
 
 Proceed = Callable[[Turn], Awaitable[Result[Any]]]

@@ -11,12 +11,13 @@ from treadle.coder.config.sections.lsp import LspSettings
 from treadle.coder.config.sections.sandbox import SandboxSettings
 from treadle.coder.config.sections.undo import UndoSettings
 from treadle.coder.config.sections.web import WebSettings
+from treadle.coder.config.sections.working import MemorySettings, TerminalSettings, WorktreeSettings
 from treadle.llm import Effort, ModelConfig, ProviderConfig
 from treadle.tools import Limits
 
 Mode = Literal["default", "accept-edits", "plan", "yolo"]
 #: The keys that belong to single features. Each has `tightened_by`.
-SECTIONS = ("sandbox", "lsp", "web", "undo", "compaction", "guardrails")
+SECTIONS = ("sandbox", "lsp", "web", "undo", "compaction", "guardrails", "worktree", "memory")
 
 
 class PermissionSettings(Struct, frozen=True, kw_only=True):
@@ -63,6 +64,9 @@ class Written(Struct, kw_only=True):
     undo: UndoSettings = field(default_factory=UndoSettings)
     compaction: CompactionSettings = field(default_factory=CompactionSettings)
     guardrails: GuardrailSettings = field(default_factory=GuardrailSettings)
+    worktree: WorktreeSettings = field(default_factory=WorktreeSettings)
+    memory: MemorySettings = field(default_factory=MemorySettings)
+    terminal: TerminalSettings = field(default_factory=TerminalSettings)
 
 
 class Settings(Written, kw_only=True):
