@@ -7,7 +7,17 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # spares `treadle --version` the import of typing
 if TYPE_CHECKING:
     from treadle.errors import ConfigError, TreadleError
-    from treadle.llm import Conversation, Event, Image, Message, Provider, Usage, connect
+    from treadle.llm import (
+        Conversation,
+        Event,
+        File,
+        Image,
+        Message,
+        ModelSettings,
+        Provider,
+        Usage,
+        connect,
+    )
     from treadle.runner import (
         Ask,
         CancelHandle,
@@ -32,7 +42,17 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         errors=["ConfigError", "TreadleError"],
-        llm=["Conversation", "Event", "Image", "Message", "Provider", "Usage", "connect"],
+        llm=[
+            "Conversation",
+            "Event",
+            "File",
+            "Image",
+            "Message",
+            "ModelSettings",
+            "Provider",
+            "Usage",
+            "connect",
+        ],
         runner=[
             "Ask",
             "CancelHandle",
@@ -62,10 +82,12 @@ __all__ = [
     "Conversation",
     "Deny",
     "Event",
+    "File",
     "Guardrail",
     "Image",
     "Limits",
     "Message",
+    "ModelSettings",
     "Provider",
     "Registry",
     "Result",

@@ -8,6 +8,8 @@ from treadle.llm.events import Emit, Event, Notice, TextDelta, ThinkingDelta
 from treadle.llm.fallback import Fallback
 from treadle.llm.messages import (
     Block,
+    File,
+    Freeform,
     Image,
     Json,
     Message,
@@ -20,6 +22,7 @@ from treadle.llm.messages import (
     ToolUse,
 )
 from treadle.llm.models import Models, connect
+from treadle.llm.profiles import prefers_apply_patch
 from treadle.llm.provider import (
     Effort,
     ModelInfo,
@@ -28,7 +31,9 @@ from treadle.llm.provider import (
     ProviderError,
     Reply,
     Request,
+    WebSource,
 )
+from treadle.llm.settings import ModelSettings
 from treadle.llm.tokens import estimate_tokens
 from treadle.llm.usage import Usage
 
@@ -39,12 +44,15 @@ __all__ = [
     "Emit",
     "Event",
     "Fallback",
+    "File",
     "Found",
+    "Freeform",
     "Image",
     "Json",
     "Message",
     "ModelConfig",
     "ModelInfo",
+    "ModelSettings",
     "Models",
     "Notice",
     "Opaque",
@@ -64,10 +72,12 @@ __all__ = [
     "ToolSpec",
     "ToolUse",
     "Usage",
+    "WebSource",
     "connect",
     "default_model",
     "discover",
     "estimate_tokens",
     "list_models",
+    "prefers_apply_patch",
     "pull",
 ]

@@ -27,6 +27,11 @@ class ProviderConfig(Struct, kw_only=True, omit_defaults=True):
     tool_mode: ToolMode | None = None
     client_id: str | None = None  # of the ChatGPT sign-in
     issuer: str | None = None  # of the ChatGPT sign-in
+    api_key_command: str | None = None  # a shell command that prints the key
+    api_key_ttl: Annotated[float, Meta(ge=0)] | None = None  # seconds for which that key is reused
+    cache_marks: bool | None = None  # whether requests carry `cache_control` marks
+    region: str | None = None  # of Bedrock or Vertex
+    project: str | None = None  # of Vertex
 
     def __repr__(self) -> str:
         return f"ProviderConfig(type={self.type!r}, ...)"  # keys stay out of logs and tracebacks
@@ -38,3 +43,4 @@ class ModelConfig(Struct, kw_only=True, omit_defaults=True):
     context_window: Tokens | None = None
     max_output_tokens: Tokens | None = None
     price: Price | None = None
+    base_model: str | None = None  # the model behind a deployment's name, an ARN or an alias

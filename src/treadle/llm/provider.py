@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from treadle.errors import TreadleError
 from treadle.llm.events import Emit
-from treadle.llm.messages import Message, ToolSpec
+from treadle.llm.messages import Json, Message, ToolSpec
+from treadle.llm.settings import ModelSettings
 from treadle.llm.usage import Usage
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -21,18 +22,34 @@ RETRYABLE: tuple[ErrorKind, ...] = ("rate_limit", "overload", "connection")
 
 
 class Request(Struct, frozen=True, kw_only=True):
+    """All that a model is given for one reply."""
+
     system: str = ""
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     effort: Effort | None = None
     max_output_tokens: int | None = None
     cache_key: str | None = None  # the same for requests that extend one another
+    settings: ModelSettings | None = None
+    #: The JSON Schema of the answer. The vendor enforces it where its schema mode can express it.
+    output_schema: Json | None = None
+
+
+class WebSource(Struct, frozen=True, omit_defaults=True):
+    """A page that the vendor's own web search found."""
+
+    url: str
+    title: str = ""
 
 
 class Reply(Struct, frozen=True):
+    """A model's whole answer to one request."""
+
     message: Message
     usage: Usage = Usage()
     stop: StopReason = "end"
+    detail: str = ""  # for the person: why it refused, or what to do about a cut-off reply
+    sources: tuple[WebSource, ...] = ()
 
 
 class Price(Struct, frozen=True, omit_defaults=True):
@@ -45,14 +62,17 @@ class Price(Struct, frozen=True, omit_defaults=True):
 
 
 class ModelInfo(Struct, frozen=True):
-    """None means unknown."""
+    """A model's limits, in tokens, and its price. None means unknown."""
 
     context_window: int | None = None
     max_output_tokens: int | None = None
     price: Price | None = None
+    price_step: int | None = None  # the size of prompt above which every token costs more
 
 
 class ProviderError(TreadleError):
+    """A failed request. `kind` says what may help, and `status` is the HTTP status."""
+
     def __init__(
         self,
         kind: ErrorKind,

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 
-from treadle.llm.messages import Block, Image, Message, Text, Thinking, ToolResult, ToolUse
+from treadle.llm.messages import Block, File, Image, Message, Text, Thinking, ToolResult, ToolUse
 from treadle.llm.provider import Request
 from treadle.llm.text import to_json
 
 BYTES_PER_TOKEN = 4
 IMAGE_TOKENS = 1500  # vendors scale images down, so the size of the file says little
+FILE_BYTES_PER_TOKEN = 50  # of a PDF or a recording, which is mostly not text
 FRAME_TOKENS = 4  # the markers around a block
 
 
@@ -34,5 +35,11 @@ def _block_tokens(block: Block) -> int:
             return (len(block.name) + len(to_json(block.input))) // BYTES_PER_TOKEN
         case Image():
             return IMAGE_TOKENS
+        case File() if block.media_type.startswith("image/"):
+            return IMAGE_TOKENS
+        case File():
+            is_text = block.media_type.startswith("text/") or block.media_type.endswith("json")
+            size = len(block.data) * 3 // 4
+            return size // (BYTES_PER_TOKEN if is_text else FILE_BYTES_PER_TOKEN)
         case _:
             return len(to_json(block.vendor)) // BYTES_PER_TOKEN
