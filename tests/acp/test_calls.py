@@ -1,7 +1,7 @@
 import random
 
 from treadle.acp.calls import diff_content, fenced
-from treadle.coder.files.diffs import unified_diff
+from treadle.coder.diff import unified_diff
 
 LINES = ["a\n", "b\n", "\n", "@@ -1 +1 @@\n", "-- c\n", "+d\n", "\\ e\n", "f\u2028g\n"]
 

@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from treadle.coder.files import diffs, preview
+from treadle.coder import diff
+from treadle.coder.files import preview
 from treadle.coder.files.document import Document, decode, legible
 from treadle.coder.files.editing import edited, rewritten
 from treadle.llm.messages import ToolUse
@@ -136,7 +137,7 @@ async def test_a_preview_is_the_diff_that_the_call_then_makes(agent):
 
 @pytest.mark.parametrize("exact_pairs", [0, 250_000])
 def test_git_applies_every_diff(tmp_path, monkeypatch, exact_pairs):
-    monkeypatch.setattr(diffs, "_EXACT_PAIRS", exact_pairs)
+    monkeypatch.setattr(diff, "_PAIRS_PER_GAP", exact_pairs)
     rng, patch, wanted = random.Random(2), "", {}
     for name in map(str, range(100)):
         lines = [f"{rng.randrange(12)}\x0c\n" for _ in range(rng.randrange(40))]
@@ -146,7 +147,7 @@ def test_git_applies_every_diff(tmp_path, monkeypatch, exact_pairs):
             lines[at : at + rng.randrange(3)] = ["new\n"] * rng.randrange(3)
         wanted[name] = "".join(lines) + rng.choice(["", "end"])
         (tmp_path / name).write_text(before)
-        patch += diffs.unified_diff(before, wanted[name], name) if before != wanted[name] else ""
+        patch += diff.unified_diff(before, wanted[name], name) if before != wanted[name] else ""
     subprocess.run(["git", "apply"], input=patch.encode(), cwd=tmp_path, check=True)
     assert {name: (tmp_path / name).read_text() for name in wanted} == wanted
 

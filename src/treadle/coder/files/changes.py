@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.coder.diff import unified_diff
 from treadle.coder.files import paths
-from treadle.coder.files.diffs import unified_diff
-from treadle.coder.files.document import MAX_FILE_BYTES, Document, decode, digest
+from treadle.coder.files.document import MAX_FILE_BYTES, Document, decode, digest, legible
 from treadle.coder.files.editing import edited, rewritten
 from treadle.coder.files.reading import open_regular
 from treadle.coder.files.saving import create, replace_content
@@ -125,4 +125,5 @@ def _plan(call: ToolUse, path: Path, workspace: Workspace, existing: _Existing |
     if old_view == new_view:  # only line endings change, so show them
         old_view = before.text
         new_view = text
-    return _Change(data, unified_diff(old_view if existing else None, new_view, name), summary)
+    diff = unified_diff(old_view if existing else None, new_view, name)
+    return _Change(data, legible(diff), summary)

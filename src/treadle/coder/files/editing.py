@@ -3,8 +3,8 @@
 import bisect
 import re
 
+from treadle.coder.diff import align
 from treadle.coder.files import misses
-from treadle.coder.files.diffs import align
 from treadle.coder.files.document import Document, legible
 from treadle.coder.files.tolerant import carry_over, find_candidates
 from treadle.tools import ToolError

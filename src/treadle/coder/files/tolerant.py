@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from msgspec import Struct
 
-from treadle.coder.files.diffs import align
+from treadle.coder.diff import align
 from treadle.coder.files.document import legible
 
 _LOOKALIKES = {

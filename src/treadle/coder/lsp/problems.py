@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from treadle.coder.files.diffs import align
+from treadle.coder.diff import align
 from treadle.coder.lsp.source import to_column
 from treadle.llm.messages import Json
 

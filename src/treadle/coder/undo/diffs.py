@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from treadle.coder.undo import lines
+from treadle.coder.diff import MAX_TEXT_BYTES, compare_file
 from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.records import Change, State, Step, is_folder, same
 from treadle.coder.undo.report import FileChange, FilesChanged
@@ -23,7 +23,7 @@ def text_of(objects: ObjectStore, state: State | None) -> bytes | None:
     """None for what is binary, too large or not saved."""
     if state is None or state.is_folder:
         return b""
-    if state.content is None or state.size > lines.MAX_TEXT_BYTES:
+    if state.content is None or state.size > MAX_TEXT_BYTES:
         return None
     data = objects.read(state.content)
     return None if b"\0" in data else data
@@ -57,9 +57,9 @@ def summarise(objects: ObjectStore, changes: list[Change]) -> FilesChanged | Non
             old = text_of(objects, before)
             new = text_of(objects, after)
             if old is not None and new is not None:
-                hunks = lines.hunks(lines.split(old), lines.split(new))
-                added = sum(len(hunk.lines) for hunk in hunks)
-                removed = sum(hunk.end - hunk.start for hunk in hunks)
+                counted = compare_file("", old, new)
+                added = counted.added
+                removed = counted.removed
         name = escape_surrogates(os.fsdecode(path))
         if before and after:
             files.append(FileChange(name, "modified", added, removed))
@@ -105,5 +105,5 @@ def _file_diff(objects: ObjectStore, path: bytes, step: Step) -> str:
         return head
     head += f"--- {f'a/{name}' if before else '/dev/null'}\n"
     head += f"+++ {f'b/{name}' if after else '/dev/null'}\n"
-    body = lines.unified(lines.split(old), lines.split(new)).decode(errors="backslashreplace")
-    return head + escape_controls(body.replace("\r\n", "\n"))
+    hunks = compare_file(name, old, new).hunks
+    return head + "".join(f"{line}\n" for hunk in hunks for line in (hunk.header, *hunk.lines))

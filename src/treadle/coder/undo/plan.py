@@ -10,9 +10,9 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.coder.diff import merge
 from treadle.coder.undo.diffs import text_of
 from treadle.coder.undo.disk import Disk
-from treadle.coder.undo.lines import merge
 from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.records import Change, State, Step, is_folder, same
 
