@@ -1,6 +1,7 @@
 """One contract, for every store."""
 
 import asyncio
+import random
 import sqlite3
 import traceback
 
@@ -164,3 +165,48 @@ def test_a_mistyped_postgres_url_is_refused_without_its_password(url):
     with pytest.raises(ConfigError, match="should look like") as caught:
         PostgresStore(url)
     assert "SECRET" not in "".join(traceback.format_exception(caught.value))
+
+
+async def test_history_gives_back_each_log_as_it_was_whatever_was_cut_later(connect):
+    store = connect()
+    rng = random.Random(3)
+    saved = []
+    log = []
+    async with holding(store, RUN) as lease:
+        for number in range(25):
+            unchanged = rng.choice([len(log), len(log), rng.randint(0, len(log))])
+            log = log[:unchanged] + [f"{number}.{n}" for n in range(rng.randint(0, 3))]
+            saved.append(Checkpoint(run_id=RUN, log=log).after(saved[-1] if saved else None))
+            await store.save(saved[-1], lease, unchanged=unchanged)
+    history = await store.history(RUN)
+    assert [c.step for c in history] == list(range(1, 26))
+    assert [c.parent_id for c in history] == [None, *(c.id for c in saved[:-1])]
+    assert [await store.load_at(RUN, c.id) for c in history] == saved
+    await store.delete(RUN)
+    for gone in (store.history(RUN), store.load_at(RUN, saved[0].id)):
+        with pytest.raises(RunNotFoundError):
+            await gone
+
+
+async def test_a_fork_is_a_new_run_whose_requests_name_it(connect):
+    store = connect()
+    paused = Checkpoint(run_id="a", status="paused", log=[1], pending=[ASKED]).after(None)
+    async with holding(store, "a") as lease:
+        await store.save(paused, lease)
+        await store.answer("a", ASKED.approve())
+        await store.save(Checkpoint(run_id="a", log=[2]).after(paused), lease)
+    fork = await store.fork("a", paused.pending[0].checkpoint_id, new_run_id="b")
+    assert (fork.parent_id, fork.log, await store.load("b")) == (paused.id, [1], fork)
+    assert (fork.pending[0].run_id, fork.pending[0].checkpoint_id) == ("b", fork.id)
+    assert (await store.answers("b"), (await store.load("a")).log) == ([], [2])
+    with pytest.raises(CheckpointError, match="exists already"):
+        await store.fork("a", new_run_id="b")
+
+
+async def test_history_keeps_the_latest_steps_and_every_stop():
+    async with MemoryStore(keep_steps=2) as store, holding(store, RUN) as lease:
+        latest = None
+        for status in ("running", "paused", "running", "running", "running", "completed"):
+            latest = Checkpoint(run_id=RUN, status=status).after(latest)
+            await store.save(latest, lease)
+        assert [c.step for c in await store.history(RUN)] == [2, 5, 6]

@@ -5,6 +5,7 @@ from treadle.checkpoint.sqlite import MemoryStore, SQLiteStore
 from treadle.checkpoint.types import (
     Checkpoint,
     CheckpointError,
+    HistoryStore,
     Lease,
     LeaseLostError,
     RunClaimedError,
@@ -22,6 +23,7 @@ else:
 __all__ = [
     "Checkpoint",
     "CheckpointError",
+    "HistoryStore",
     "Lease",
     "LeaseLostError",
     "MemoryStore",

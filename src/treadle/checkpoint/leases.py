@@ -37,6 +37,7 @@ async def holding(
 
 
 async def require_new(store: Store, run_id: str) -> None:
+    """Raise `CheckpointError` if the store has this run already."""
     with suppress(RunNotFoundError):
         await store.load(run_id)
         raise CheckpointError(f"run {run_id} exists already: resume it, or choose another id")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from treadle.checkpoint.sql import SCHEMA, Execute, SqlStore
+from treadle.checkpoint.sql import KEEP_STEPS, SCHEMA, Execute, SqlStore
 from treadle.checkpoint.types import CheckpointError
 from treadle.errors import ConfigError, needs_extra
 
@@ -15,16 +15,19 @@ SECONDS = 30
 
 
 class PostgresStore(SqlStore):
-    """For many machines. It makes its tables on first use, and reconnects by itself."""
+    """Checkpoints for many machines. It makes its tables on first use, and reconnects by itself.
+
+    `keep_steps` is as for `SQLiteStore`.
+    """
 
     _NOW = "EXTRACT(EPOCH FROM clock_timestamp())"
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, keep_steps: int | None = KEEP_STEPS) -> None:
         try:
             psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.Error:  # its message would repeat the password
             raise ConfigError("the URL should look like postgresql://USER@HOST/DATABASE") from None
-        super().__init__()
+        super().__init__(keep_steps)
         self._url = url
         self._connection: psycopg.Connection[Any] | None = None
 

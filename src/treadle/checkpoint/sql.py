@@ -1,6 +1,7 @@
 """The store's logic, in the SQL that SQLite and PostgreSQL share."""
 
 import asyncio
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,16 +11,17 @@ from typing import Any, Self, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from treadle.checkpoint.leases import holding, require_new
 from treadle.checkpoint.types import (
     FORMAT_VERSION,
     Checkpoint,
     CheckpointError,
+    HistoryStore,
     Lease,
     LeaseLostError,
     RunClaimedError,
     RunNotFoundError,
     Status,
-    Store,
 )
 from treadle.errors import ConfigError
 from treadle.llm.messages import new_id
@@ -37,14 +39,26 @@ SCHEMA = (
     "entry TEXT NOT NULL, PRIMARY KEY (run_id, position))",
     "CREATE TABLE IF NOT EXISTS treadle_run_answers (run_id TEXT, request_id TEXT, "
     "review TEXT NOT NULL, PRIMARY KEY (run_id, request_id))",
+    "CREATE TABLE IF NOT EXISTS treadle_run_history (run_id TEXT, step INTEGER, id TEXT NOT NULL, "
+    "status TEXT NOT NULL, log_length INTEGER NOT NULL, head TEXT NOT NULL, "
+    "PRIMARY KEY (run_id, step))",
+    # Entries that were cut from the log, as by a compaction, and that earlier steps still need.
+    "CREATE TABLE IF NOT EXISTS treadle_run_old_log (run_id TEXT, last_step INTEGER, "
+    "position INTEGER, entry TEXT NOT NULL, PRIMARY KEY (run_id, last_step, position))",
 )
+_TABLES = ("runs", "run_log", "run_answers", "run_history", "run_old_log")
+#: How many of its latest steps a run's history keeps, beside those at which it stopped.
+KEEP_STEPS = 100
 
 
-class SqlStore(Store):
+class SqlStore(HistoryStore):
     #: The database's own clock in seconds, so that machines need not agree on the time.
     _NOW: str
 
-    def __init__(self) -> None:
+    def __init__(self, keep_steps: int | None = KEEP_STEPS) -> None:
+        if keep_steps is not None and keep_steps < 1:
+            raise ConfigError(f"keep_steps must be at least 1, or None for all, not {keep_steps}")
+        self._keep_steps = keep_steps
         # One thread keeps writes in their order, even when a caller is cancelled.
         self._thread = ThreadPoolExecutor(1, "treadle-checkpoint")
 
@@ -95,10 +109,11 @@ class SqlStore(Store):
             self._hold(execute, lease)
             update = "UPDATE treadle_runs SET status = ?, saved_at = ?, head = ? WHERE run_id = ?"
             execute(update, (checkpoint.status, checkpoint.saved_at, head, run_id))
-            trim = "DELETE FROM treadle_run_log WHERE run_id = ? AND position >= ?"
-            execute(trim, (run_id, unchanged))
+            _cut_log(execute, run_id, unchanged)
             for position, entry in enumerate(entries, unchanged):
                 execute("INSERT INTO treadle_run_log VALUES (?, ?, ?)", (run_id, position, entry))
+            if checkpoint.id:
+                self._add_to_history(execute, checkpoint, head)
 
         await self._do(work)
 
@@ -113,6 +128,40 @@ class SqlStore(Store):
             raise RunNotFoundError(f"there is no run {run_id}")
         return _decode(run_id, rows[0][1], [entry for _, entry in rows[1:]])
 
+    async def history(self, run_id: str) -> list[Checkpoint]:
+        select = "SELECT head FROM treadle_run_history WHERE run_id = ? ORDER BY step"
+        rows = await self._do(lambda execute: execute(select, (run_id,)))
+        kept = [_decode(run_id, head, []) for (head,) in rows]
+        return kept or [replace(await self.load(run_id), log=())]  # written with no history
+
+    async def load_at(self, run_id: str, checkpoint_id: str) -> Checkpoint:
+        find = "SELECT step, log_length, head FROM treadle_run_history WHERE run_id = ? AND id = ?"
+        # Each position gets the first entry that was cut after this step, or else today's.
+        select = (
+            "SELECT position, entry, last_step FROM treadle_run_old_log "
+            "WHERE run_id = ? AND last_step >= ? UNION ALL "
+            "SELECT position, entry, 2147483647 FROM treadle_run_log WHERE run_id = ? "
+            "ORDER BY 3 DESC"
+        )
+
+        def work(execute: Execute) -> Checkpoint:
+            for step, length, head in execute(find, (run_id, checkpoint_id)):
+                entries = {row[0]: row[1] for row in execute(select, (run_id, step, run_id))}
+                return _decode(run_id, head, [entries[position] for position in range(length)])
+            raise RunNotFoundError(f"run {run_id} has no checkpoint {checkpoint_id}")
+
+        return await self._do(work)
+
+    async def fork(
+        self, run_id: str, checkpoint_id: str | None = None, *, new_run_id: str | None = None
+    ) -> Checkpoint:
+        source = await (self.load_at(run_id, checkpoint_id) if checkpoint_id else self.load(run_id))
+        async with holding(self, new_run_id or new_id("run")) as lease:
+            await require_new(self, lease.run_id)
+            copy = replace(source, run_id=lease.run_id, saved_at=time.time()).after(source)
+            await self.save(copy, lease)
+        return copy
+
     async def runs(self, status: Status | None = None, *, prefix: str = "") -> list[Checkpoint]:
         select = (
             "SELECT run_id, head FROM treadle_runs WHERE status = COALESCE(?, status) "
@@ -123,20 +172,24 @@ class SqlStore(Store):
 
     async def delete(self, run_id: str) -> None:
         def work(execute: Execute) -> None:
-            for table in ("treadle_runs", "treadle_run_log", "treadle_run_answers"):
-                execute(f"DELETE FROM {table} WHERE run_id = ?", (run_id,))
+            for table in _TABLES:
+                execute(f"DELETE FROM treadle_{table} WHERE run_id = ?", (run_id,))
 
         await self._do(work)
 
     async def answer(self, run_id: str, review: Review) -> None:
-        if review in await self.answers(run_id):
+        try:
+            stored = to_json(review)
+        except TypeError as error:
+            raise CheckpointError(f"the answer is not JSON: {error}") from None
+        if stored in map(to_json, await self.answers(run_id)):
             return
         if all(asked.id != review.request_id for asked in (await self.load(run_id)).pending):
             raise CheckpointError(f"run {run_id} is not waiting for {review.request_id}")
         insert = (
             "INSERT INTO treadle_run_answers VALUES (?, ?, ?) ON CONFLICT DO NOTHING RETURNING 1"
         )
-        row = (run_id, review.request_id, to_json(review).decode())
+        row = (run_id, review.request_id, stored.decode())
         if not await self._do(lambda execute: execute(insert, row)):
             raise CheckpointError(f"{review.request_id} has been answered already")
 
@@ -154,6 +207,19 @@ class SqlStore(Store):
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
+    def _add_to_history(self, execute: Execute, checkpoint: Checkpoint, head: str) -> None:
+        run_id = checkpoint.run_id
+        step = checkpoint.step
+        execute("DELETE FROM treadle_run_history WHERE run_id = ? AND step >= ?", (run_id, step))
+        row = (run_id, step, checkpoint.id, checkpoint.status, len(checkpoint.log), head)
+        execute("INSERT INTO treadle_run_history VALUES (?, ?, ?, ?, ?, ?)", row)
+        if self._keep_steps is not None and step > self._keep_steps:
+            prune = (
+                "DELETE FROM treadle_run_history WHERE run_id = ? AND step <= ? "
+                "AND status = 'running'"
+            )
+            execute(prune, (run_id, step - self._keep_steps))
+
     def _hold(self, execute: Execute, lease: Lease) -> None:
         """Extend the lease. This also locks the run's row until the transaction ends."""
         extend = (
@@ -169,6 +235,18 @@ class SqlStore(Store):
                 return work(execute)
 
         return await asyncio.wrap_future(self._thread.submit(in_transaction))
+
+
+def _cut_log(execute: Execute, run_id: str, start: int) -> None:
+    """Remove the log's entries from `start` on, keeping them for the run's history."""
+    cut = "DELETE FROM treadle_run_log WHERE run_id = ? AND position >= ? RETURNING position, entry"
+    if not (rows := execute(cut, (run_id, start))):
+        return
+    latest = "SELECT MAX(step) FROM treadle_run_history WHERE run_id = ?"
+    [(step,)] = execute(latest, (run_id,))
+    keep = "INSERT INTO treadle_run_old_log VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+    for position, entry in rows if step is not None else ():
+        execute(keep, (run_id, step, position, entry))
 
 
 def _decode(run_id: str, head: str, entries: list[str]) -> Checkpoint:

@@ -6,19 +6,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from treadle.checkpoint.sql import SCHEMA, Execute, SqlStore
+from treadle.checkpoint.sql import KEEP_STEPS, SCHEMA, Execute, SqlStore
 from treadle.checkpoint.types import CheckpointError
 
 BUSY_SECONDS = 30
 
 
 class SQLiteStore(SqlStore):
-    """For the processes of one machine. A new file is readable by its owner alone."""
+    """Checkpoints for the processes of one machine. Only its owner can read a new file.
+
+    A run's history keeps its last `keep_steps` steps, or with None all, and each step at which it
+    stopped.
+    """
 
     _NOW = "((julianday('now') - 2440587.5) * 86400)"
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__()
+    def __init__(
+        self, path: str | os.PathLike[str], *, keep_steps: int | None = KEEP_STEPS
+    ) -> None:
+        super().__init__(keep_steps)
         self._path = str(path) if path == ":memory:" else os.path.abspath(os.path.expanduser(path))
         self._connection: sqlite3.Connection | None = None
 
@@ -53,7 +59,7 @@ class SQLiteStore(SqlStore):
 
 
 class MemoryStore(SQLiteStore):
-    """For one process. What it holds is gone once it is closed."""
+    """Checkpoints for one process. They are gone once the store is closed."""
 
-    def __init__(self) -> None:
-        super().__init__(":memory:")
+    def __init__(self, *, keep_steps: int | None = KEEP_STEPS) -> None:
+        super().__init__(":memory:", keep_steps=keep_steps)

@@ -13,7 +13,9 @@ RISKS: tuple[Risk, ...] = ("low", "medium", "high")
 Decision = Literal["approve", "deny", "edit"]
 
 
-class ReviewRequest(Struct, frozen=True, kw_only=True):
+class ReviewRequest(Struct, frozen=True, kw_only=True, eq=False):
+    """A question for a person. Answer it with `approve`, `deny`, `edit` or `answer`."""
+
     id: str
     step: str  # the id of the tool call or workflow step that waits
     action: str  # the name of its tool or node
@@ -22,6 +24,15 @@ class ReviewRequest(Struct, frozen=True, kw_only=True):
     risk: Risk = "medium"
     details: dict[str, Any] = {}  # what helps the person decide, such as a diff
     agent: str | None = None  # the child that asks
+    run_id: str | None = None  # of the stored run that waits, to resume it by
+    checkpoint_id: str | None = None  # where that run waits, to fork it from
+
+    def __eq__(self, other: object) -> bool:
+        """It is the same question wherever it is stored."""
+        if not isinstance(other, ReviewRequest):
+            return NotImplemented
+        names = set(self.__struct_fields__) - {"run_id", "checkpoint_id"}
+        return all(getattr(self, name) == getattr(other, name) for name in names)
 
     @classmethod
     def about(
@@ -50,16 +61,27 @@ class ReviewRequest(Struct, frozen=True, kw_only=True):
         )
 
     def approve(self, comment: str = "", *, always: bool = False) -> "Review":
+        """Let it run as it is. `always` asks that the question is not put again."""
         return Review(self.id, "approve", comment, always=always)
 
     def deny(self, comment: str = "") -> "Review":
+        """Refuse it. The model reads the comment."""
         return Review(self.id, "deny", comment)
 
     def edit(self, patch: dict[str, Any], comment: str = "") -> "Review":
+        """Let it run with the top-level arguments in `patch` replaced."""
         return Review(self.id, "edit", comment, patch)
+
+    def answer(self, value: Any) -> "Review":
+        """Give the value that a workflow asked for. `details["schema"]` says what fits."""
+        if hasattr(value, "model_dump"):
+            value = value.model_dump(mode="json", by_alias=True)
+        return self.edit({"value": value})
 
 
 class Review(Struct, frozen=True, omit_defaults=True):
+    """The answer to the request with the id `request_id`."""
+
     request_id: str
     decision: Decision
     comment: str = ""
@@ -73,5 +95,7 @@ class Review(Struct, frozen=True, omit_defaults=True):
 
 
 class Reviewer(Protocol):
+    """Whoever answers review requests: a person at a terminal, a web page or a policy."""
+
     async def review(self, request: ReviewRequest) -> Review | None:
         """Decide, or return None to pause the run until someone does."""
