@@ -1,10 +1,12 @@
 import base64
+import io
 import os
 import random
 import struct
 import tracemalloc
 import zlib
 
+import PIL.Image
 import pytest
 
 from treadle.coder.files import Files, reading
@@ -18,16 +20,19 @@ def png(width=1, height=1):
         )
 
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0))
-    pixels = chunk(b"IDAT", zlib.compress(bytes((width + 1) * height)))
+    pixels = chunk(b"IDAT", zlib.compress(bytes(2)))
     return b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b"")
 
 
-IMAGES = {
-    "png": png(),
-    "gif": b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\1\0\1\0\0\2\2D\1\0;",
-    "webp": b"RIFF\x1a\0\0\0WEBPVP8L\x0d\0\0\0\x2f\0\0\0\x10\x07\x10\x11\x11\x88\x88\xfe\x07\0",
-    "jpeg": b"\xff\xd8\xff\xc0\0\x0b\x08\0\1\0\1\1\1\x11\0\xff\xda\0\x08\1\1\0\0\x3f\0\x7f\xff\xd9",
-}
+def picture(kind, size=(1, 1), noise=False, **options):
+    image = PIL.Image.new("RGB", size, "red")
+    if noise:
+        image.frombytes(random.Random(1).randbytes(size[0] * size[1] * 3))
+    image.save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
+
+
+IMAGES = {kind: picture(kind) for kind in ("png", "gif", "webp", "jpeg")}
 TEXTS = [
     *[
         ("naïve 東京 😀 and more", f"utf-{form}")
@@ -161,10 +166,8 @@ async def test_images_are_known_by_content_and_refused_when_cut_off(agent, kind)
         (b"<h1>gone</h1>", "starts with b'<h1>gone"),
         (b"", "is empty"),
         (png().replace(b"IDATx", b"IDATy"), "damaged"),
-        (png(8001, 1), "8000 pixels"),
-        (png() + bytes(4_000_000), "3.75 MB"),
+        (png(20_000, 20_000), "150,000,000 pixels"),
     ],
-    ids=["html", "empty", "corrupt", "wide", "heavy"],
 )
 async def test_a_bad_image_is_an_error_and_never_enters_the_history(agent, content, reason):
     agent.put("logo.png", content)
@@ -239,3 +242,21 @@ async def test_a_mention_attaches_text_an_image_or_a_listing_and_counts_as_a_rea
     assert (await files.attach("docs", workspace))[0].text.endswith("docs:\ndocs/a.txt")
     agent.ctx.conversation = agent.session.conversation
     await agent.ok("edit", path="docs/a.txt", old_string="one", new_string="two")
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "noise", "sent_as", "scaled"),
+    [
+        ("png", (8001, 40), False, "PNG", (2000, 10)),
+        ("png", (1300, 1100), True, "JPEG", (1300, 1100)),
+        ("jpeg", (1000, 4000), False, "JPEG", (500, 2000)),
+    ],
+)
+async def test_a_large_image_is_scaled_to_fit(agent, kind, size, noise, sent_as, scaled):
+    agent.put("shot", picture(kind, size, noise))
+    output = await agent("read", path="shot")
+    data = base64.b64decode(output.images[0].data)
+    sent = PIL.Image.open(io.BytesIO(data))
+    assert (sent.format, sent.size) == (sent_as, scaled) and len(data) < 3_750_000
+    assert output.images[0].media_type == f"image/{sent_as.lower()}"
+    assert ("scaled to" in output.text) == (scaled != size)

@@ -109,7 +109,7 @@ async def test_glob_patterns(agent):
     assert {pattern: await names(agent, pattern) for pattern in cases} == cases
     assert await names(agent, "src/b.*", path="src") == ["src/b.py"]
     assert "No files match" in await agent.ok("glob", pattern="*.go")
-    for pattern, reason in {"../*": "relative", "[z-a]": "not a valid", "{a,b}" * 9: "100"}.items():
+    for pattern, reason in {"../*": "relative", "a" * 5000: "4,096", "{a,b}" * 9: "100"}.items():
         assert reason in await agent.fails("glob", pattern=pattern)
     assert "Did you mean src?" in await agent.fails("glob", pattern="*", path="srcs")
 
@@ -144,3 +144,93 @@ async def test_cancelling_a_search_ends_its_process(agent, tmp_path, monkeypatch
     await asyncio.wait([running])
     with pytest.raises(ProcessLookupError):
         os.kill(int(record.read_text()), 0)
+
+
+async def test_grep_gives_context_names_counts_and_a_limit(agent, engine):
+    agent.put("a", "1\nhit\n3\n4\n5\n6\nhit\n")
+    agent.put("b", "hit\r\n2-2\r\n")
+    assert (await agent.ok("grep", pattern="hit", context=1)).split("\n") == [
+        *("a-1-1", "a:2:hit", "a-3-3", "--", "a-6-6", "a:7:hit", "--", "b:1:hit", "b-2-2-2")
+    ]
+    assert await agent.ok("grep", pattern="hit", output="files") == "a\nb"
+    assert await agent.ok("grep", pattern="hit", output="count") == "a:2\nb:1\n[3 in 2 files.]"
+    limited = await agent.ok("grep", pattern="hit", limit=1, context=1)
+    assert limited.startswith("a-1-1\na:2:hit\na-3-3\n[1 shown; there are 3 in all.")
+
+
+@pytest.mark.parametrize("pattern", [r"def f\(\n\s+x", r"(?s)def f.*?x", r"f\([\s\S]*?x"])
+async def test_a_pattern_may_span_lines(agent, engine, pattern):
+    agent.put("a", "top\r\ndef f(\r\n  x)\r\n")
+    assert await agent.ok("grep", pattern=pattern) == "a:2:def f(\na:3:  x)"
+
+
+async def test_look_around_and_an_unescaped_bracket_still_find_their_lines(agent, engine):
+    agent.put("a", "total(x)\ntotals\n")
+    assert await agent.ok("grep", pattern="total(?!s)") == "a:1:total(x)"
+    assert (await agent.ok("grep", pattern="total(")).startswith("a:1:total(x)\n[The pattern is")
+
+
+@pytest.mark.parametrize("folder", [".venv", ".venv/lib", "gen", "gen/lib"])
+async def test_an_ignored_folder_is_searched_when_it_is_named(agent, engine, folder):
+    git(agent.root, "init", "-q")
+    agent.put(".gitignore", "gen/**\n!gen/keep.py\n")
+    agent.put(".venv/.gitignore", "*\n")
+    agent.put("gen/keep.py", "other\n")
+    file = f"{folder.partition('/')[0]}/lib/a.py"
+    agent.put(file, "ref\n")
+    assert await agent.ok("grep", pattern="ref", path=folder) == f"{file}:1:ref"
+    assert await agent.ok("grep", pattern="ref", glob=f"{folder}/**") == f"{file}:1:ref"
+    assert file in await names(agent, "*.py", path=folder)
+    assert await names(agent, f"{folder}/**/a.py") == [file]
+
+
+async def test_links_are_followed_when_named_but_never_to_what_may_not_be_read(agent, engine):
+    agent.put("real/a.py", "ref\n")
+    agent.put("real/k.secret", "ref hidden\n")
+    (agent.root / "link").symlink_to("real")
+    (agent.root / "real/alias.txt").symlink_to("k.secret")
+    (agent.root / "real/loop").symlink_to(".")
+    assert await names(agent, "link/*.py") == ["link/a.py"]
+    assert "linked ones: link/a.py" in await agent.ok("glob", pattern="**/link/a.py")
+    assert await agent.ok("grep", pattern="hidden", path="real") == "No matches."
+
+
+async def test_a_miss_gives_its_true_reason(agent, engine):
+    agent.put(".gitignore", "*.log\n")
+    agent.put("run.log", "ref\n")
+    agent.put("src/Main.py", "a\n")
+    agent.put("blob", b"\0\1\2ref")
+    reasons = {
+        "ignored or linked files: run.log": await agent.ok("grep", pattern="ref"),
+        "no file fits the glob": await agent.ok("grep", pattern="a", glob="*.go"),
+        "blob is a binary file": await agent.ok("grep", pattern="ref", path="blob"),
+        "literal bar": await agent.ok("grep", pattern=r"a\|b"),
+        "ignored or linked ones: run.log": await agent.ok("glob", pattern="*.log"),
+        "only folders: src": await agent.ok("glob", pattern="src"),
+        "another case: src/Main.py": await agent.ok("glob", pattern="main.py"),
+    }
+    assert {reason: text for reason, text in reasons.items() if reason not in text} == {}
+    assert await agent.ok("glob", pattern="*.go") == "No files match."
+
+
+async def test_the_names_that_real_projects_have_are_found(agent, engine):
+    files = {
+        "app/[slug]/*.tsx": "app/[slug]/page.tsx",
+        "app/(shop)/[...all]/x.tsx": "app/(shop)/[...all]/x.tsx",
+        "{{cookiecutter.name}}/*.cfg": "{{cookiecutter.name}}/setup.cfg",
+        "caf\u00e9.*": "cafe\u0301.txt",
+        "*9.41 AM.png": "Screenshot 9.41\u202fAM.png",
+        "?.md": "\u6587.md",
+        "src/**.c": "src/deep/x.c",
+        "*.h,*.hpp": "y.hpp",
+    }
+    for name in files.values():
+        agent.put(name)
+    assert {pattern: await agent.ok("glob", pattern=pattern) for pattern in files} == files
+
+
+@pytest.mark.timeout(60)
+async def test_no_glob_backtracks_for_ever(agent):
+    agent.put("a/" * 60 + "a" * 200)
+    for pattern in ("*a" * 30 + "*?b", "**/a/" * 30 + "b"):
+        assert await agent.ok("glob", pattern=pattern) == "No files match."

@@ -1,4 +1,4 @@
-"""A program that answers a `Query` where there is no ripgrep.
+"""A program that answers a `Query` where ripgrep is missing, or its regex syntax falls short.
 
 It is a process of its own because nothing else can stop a runaway regular expression.
 """
@@ -12,96 +12,95 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from msgspec import Struct
-
-from treadle.coder.files.globs import translate
 from treadle.coder.files.scanner import (
-    IGNORE_FILES,
     MAX_LINE_BYTES,
     MAX_SEARCHED_BYTES,
     MAX_SECONDS,
     Query,
+    with_ignore_files,
 )
-from treadle.coder.places import project_root
-
-
-class _Rule(Struct, frozen=True):
-    regex: re.Pattern[str]  # for an absolute path
-    ignores: bool
-    folders_only: bool
-
-
-def _rules_in(folder: Path) -> list[_Rule]:
-    """Later rules win."""
-    rules = []
-    prefix = re.escape(os.path.join(folder, ""))
-    for name in (".git/info/exclude", *IGNORE_FILES):
-        if not os.path.isfile(folder / name) or not os.access(folder / name, os.R_OK):
-            continue
-        text = (folder / name).read_text("utf-8-sig", "surrogateescape")
-        for line in text.split("\n"):
-            rule = re.sub(r"(?<!\\) +$", "", line)
-            glob = rule.removeprefix("!").removesuffix("/")
-            if not glob or rule.startswith("#"):
-                continue
-            try:
-                regex = re.compile(prefix + translate(glob), re.DOTALL)
-            except re.error:
-                continue
-            rules.append(_Rule(regex, not rule.startswith("!"), rule.endswith("/")))
-    return rules
-
-
-def _is_ignored(path: str, is_folder: bool, rules: list[_Rule]) -> bool:
-    for rule in reversed(rules):
-        if (is_folder or not rule.folders_only) and rule.regex.fullmatch(path):
-            return rule.ignores
-    return False
+from treadle.coder.globs import Rules
 
 
 def _walk(query: Query) -> Iterator[str]:
-    top = Path(query.folder)
-    limit = project_root(top) if query.in_git else Path("/")
-    parents = [p for p in reversed(top.parents) if query.use_parents and p.is_relative_to(limit)]
-    waiting = [(top, [rule for parent in parents for rule in _rules_in(parent)])]
+    waiting = [(query.folder, query.rules_above())]
+    entered = set()
     while waiting:
-        folder, inherited = waiting.pop()
-        rules = inherited + _rules_in(folder)
+        folder, rules = waiting.pop()
+        rules = Rules() if query.with_ignored else with_ignore_files(rules, Path(folder))
         try:
             entries = list(os.scandir(folder))
         except OSError:
             continue
+        prefix = os.fsencode(os.path.join(folder, ""))
         for entry in entries:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            if entry.name == ".git" or _is_ignored(entry.path, is_folder, rules):
+            if entry.is_symlink() and not (query.with_links and os.path.exists(entry)):
                 continue
-            if is_folder:
-                waiting.append((Path(entry.path), rules))
-            elif entry.is_file(follow_symlinks=False):
+            is_folder = entry.is_dir()
+            if entry.name == ".git" or rules.excludes(prefix, os.fsencode(entry.name), is_folder):
+                continue
+            if entry.is_file():
                 yield entry.path
+            elif is_folder and not entry.is_symlink():
+                waiting.append((entry.path, rules))
+            elif is_folder and (real := os.path.realpath(entry)) not in entered:
+                entered.add(real)  # or a loop of links would never end
+                waiting.append((entry.path, rules))
 
 
-def _hits(path: str, regex: re.Pattern[str]) -> Iterator[bytes]:
+def _lines_of(path: str) -> list[str]:
+    """Each with its ending. A binary file has none."""
     with open(path, "rb") as raw:
         wide = raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
         if not wide and b"\0" in raw.peek(8192):
-            return
+            return []
         encoding, errors = ("utf-16", "replace") if wide else ("utf-8-sig", "surrogateescape")
-        lines = io.TextIOWrapper(raw, encoding, errors, newline="\n")
+        text = io.TextIOWrapper(raw, encoding, errors, newline="\n").read(MAX_SEARCHED_BYTES)
+    return io.StringIO(text, "\n").readlines()
+
+
+def _matches(lines: list[str], regex: re.Pattern[str], multiline: bool) -> dict[int, int]:
+    """For each line that a match touches, by index, where on it the match starts."""
+    if not multiline:
+        found = ((index, regex.search(line.rstrip("\r\n"))) for index, line in enumerate(lines))
+        return {index: match.start() for index, match in found if match}
+    text = "".join(lines)
+    starts: dict[int, int] = {}
+    index = 0
+    counted = 0
+    for match in regex.finditer(text):
+        index += text.count("\n", counted, match.start())
+        counted = match.start()
+        for line in range(index, index + match[0][:-1].count("\n") + 1):
+            starts.setdefault(line, 0)
+    return starts
+
+
+def _rows(path: str, regex: re.Pattern[str], query: Query) -> Iterator[bytes]:
+    lines = _lines_of(path)
+    starts = _matches(lines, regex, query.multiline)
+    if starts and query.output != "content":
+        yield b"%d\n" % len(starts)
+    elif starts:
+        shown = {i for at in starts for i in range(at - query.before, at + query.after + 1)}
         offset = 0
-        for number, line in enumerate(iter(lambda: lines.readline(MAX_SEARCHED_BYTES), ""), 1):
+        for index, line in enumerate(lines):
             data = line.encode(errors="surrogateescape")
-            if match := regex.search(line.rstrip("\r\n")):
-                column = len(line[: match.start()].encode(errors="surrogateescape")) + 1
-                text = data.rstrip(b"\n")[: MAX_LINE_BYTES + 1]
-                yield b"%d:%d:%d:%b\n" % (number, column, offset, text)
+            text = data.rstrip(b"\n")[: MAX_LINE_BYTES + 1]
+            if index in starts:
+                column = len(line[: starts[index]].encode(errors="surrogateescape")) + 1
+                yield b"%d:%d:%d:%b\n" % (index + 1, column, offset, text)
+            elif index in shown:
+                yield b"%d-%d-%b\n" % (index + 1, offset, text)
             offset += len(data)
 
 
 def _answer(query: Query) -> None:
     out = sys.stdout.buffer
-    flags = re.IGNORECASE if query.ignore_case else 0
-    regex = None if query.pattern is None else re.compile(query.pattern, flags)
+    regex = None
+    if query.pattern is not None:
+        pattern = re.escape(query.pattern) if query.literal else query.pattern
+        regex = re.compile(pattern, re.MULTILINE | (re.IGNORECASE if query.ignore_case else 0))
     named = query.file != "."
     prefix = os.path.join(query.folder, "")
     for path in [prefix + query.file] if named else _walk(query):
@@ -110,7 +109,7 @@ def _answer(query: Query) -> None:
             if regex is None:
                 out.write(label)
             elif named or os.path.getsize(path) <= MAX_SEARCHED_BYTES:
-                out.writelines(label + hit for hit in _hits(path, regex))
+                out.writelines(label + row for row in _rows(path, regex, query))
                 out.flush()
         except OSError:
             continue

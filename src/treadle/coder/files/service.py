@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal
 
 from treadle.coder.access import Access
 from treadle.coder.files import paths
@@ -67,12 +68,25 @@ class Files:
         path: str = "",
         glob: str = "",
         ignore_case: bool = False,
+        context: int = 0,
+        output: Literal["content", "files", "count"] = "content",
+        limit: int = 0,
     ) -> str:
-        """Search file contents for a regex. Skips ignored files."""
-        from treadle.coder.files.search import Search
+        """Search file contents for a regex; \\n in it spans lines. Skips ignored files."""
+        from treadle.coder.files.search import MAX_HITS, Grep, Search
 
-        search = Search(self._readable(path, ctx.deps), ctx.deps, self._access)
-        return await search.grep(pattern, glob, ignore_case)
+        if min(context, limit) < 0:
+            raise ToolError("context and limit cannot be negative.")
+        request = Grep(
+            pattern=pattern,
+            glob=glob,
+            ignore_case=ignore_case,
+            before=context,
+            after=context,
+            output=output,
+            limit=limit or MAX_HITS,
+        )
+        return await Search(self._readable(path, ctx.deps), ctx.deps, self._access).grep(request)
 
     @tool(read_only=True)
     async def glob(self, ctx: RunContext, pattern: str, path: str = "") -> str:

@@ -6,8 +6,8 @@ import subprocess
 
 from msgspec import Struct
 
+from treadle.coder.globs import Rules
 from treadle.coder.undo.disk import read_small
-from treadle.coder.undo.ignore import Rules
 from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.records import Head, State
 

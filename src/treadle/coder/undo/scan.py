@@ -11,10 +11,10 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from treadle.coder.config.sections.undo import UndoSettings
+from treadle.coder.globs import Rules
 from treadle.coder.places import cache_dir, data_dir
 from treadle.coder.undo.clock import change_barrier, latest
 from treadle.coder.undo.disk import OPEN_FOLDER, read_small, save_entry
-from treadle.coder.undo.ignore import Rules
 from treadle.coder.undo.object_store import MissingError, ObjectStore
 from treadle.coder.undo.records import Skip, State, Tree
 from treadle.coder.undo.repository import DEFAULT_RULES, rules_of_repository

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from treadle.coder.undo.ignore import Rules
+from treadle.coder.globs import Rules
 
 NAMES = ["a", "b", "ab", "a.c", "B", "#", "!", "a ", "*", "[", "]", "-", "é"]
 PIECES = [*NAMES, "*", "*", "?", "/", "/", "/**/", "[ab]", "[!a]", "[a-c]", "[c-a]", "[]]", "[a-]"]

@@ -1,4 +1,7 @@
-"""Git's ignore rules, without git."""
+"""Glob patterns and git's ignore rules, without git. Both use one translation into a regex.
+
+No pattern can make that regex backtrack for long, however many stars it has.
+"""
 
 import functools
 import hashlib
@@ -10,25 +13,80 @@ from msgspec.structs import replace
 
 # A folder's name is matched with this after it, since no name can hold it.
 _FOLDER = b"\0"
-_ANY = rb"[^/\0]"
-_FOLDERS = rb"(?:[^/]++/)*"
-_TOKEN = rb"\\.|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|\*+|."
-_MEMBER = rb"\[:(\w+):\]|(\\.|.)(?:-(\\.|.))?"
+_ANY = r"[^/\0]"
+_FOLDERS = r"(?:[^/]++/)*"
+_TOKEN = r"(?as)\\.|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|\*+|."
+_MEMBER = r"(?as)\[:(\w+):\]|(\\.|.)(?:-(\\.|.))?"
 _CLASSES = {
-    b"alnum": rb"a-zA-Z0-9",
-    b"alpha": rb"a-zA-Z",
-    b"blank": rb" \t",
-    b"cntrl": rb"\x01-\x1f\x7f",
-    b"digit": rb"0-9",
-    b"graph": rb"!-~",
-    b"lower": rb"a-z",
-    b"print": rb" -~",
-    b"punct": rb"!-/:-@\[-`{-~",
-    b"space": rb" \t\n\r",
-    b"upper": rb"A-Z",
-    b"xdigit": rb"0-9a-fA-F",
+    "alnum": r"a-zA-Z0-9",
+    "alpha": r"a-zA-Z",
+    "blank": r" \t",
+    "cntrl": r"\x01-\x1f\x7f",
+    "digit": r"0-9",
+    "graph": r"!-~",
+    "lower": r"a-z",
+    "print": r" -~",
+    "punct": r"!-/:-@\[-`{-~",
+    "space": r" \t\n\r",
+    "upper": r"A-Z",
+    "xdigit": r"0-9a-fA-F",
 }
-_NEVER = rb"(?!)"
+_NEVER = r"(?!)"
+
+
+def translate(glob: str) -> str:
+    """A regex for the whole of a relative path, with the meaning that git gives the glob."""
+    segments: list[list[str]] = [[]]
+    for token in re.findall(_TOKEN, glob):
+        if token == "/":
+            segments.append([])
+        else:
+            segments[-1].append(token)
+    runs = [""]  # what lies between the double stars
+    for tokens in segments:
+        last = tokens is segments[-1]
+        if len(segments) > 1 and len(tokens) == 1 and tokens[0].startswith("**"):
+            runs.append(r"[^\0]+" if last else "")
+        else:
+            runs[-1] += _segment(tokens) + ("" if last else "/")
+    return _join(runs, _FOLDERS)
+
+
+def _segment(tokens: list[str]) -> str:
+    pieces = [""]  # what lies between the stars
+    for token in tokens:
+        if token.startswith("*"):
+            pieces.append("")
+        else:
+            pieces[-1] += _character(token)
+    return _join(pieces, _ANY + "*")
+
+
+def _join(pieces: list[str], wildcard: str) -> str:
+    if len(pieces) == 1:
+        return pieces[0]
+    # Each inner piece takes its first match for good, or many wildcards would take for ever.
+    inner = "".join(f"(?>{wildcard}?{piece})" for piece in pieces[1:-1])
+    return pieces[0] + inner + wildcard + pieces[-1]
+
+
+def _character(token: str) -> str:
+    if token == "?":
+        return _ANY
+    if token in ("[", "\\"):  # left open, so git matches nothing
+        return _NEVER
+    if not token.startswith("["):
+        return re.escape(token[-1])
+    negated = token[1] in "!^"
+    members = ""
+    for name, low, high in re.findall(_MEMBER, token[1 + negated : -1]):
+        if name and name not in _CLASSES:
+            return _NEVER
+        if name:
+            members += _CLASSES[name]
+        else:
+            members += f"{re.escape(low[-1])}-{re.escape(max(low[-1], high[-1:]))}"
+    return rf"(?![/\0])[{'^' * negated}{members}]"
 
 
 class _Patterns:
@@ -43,13 +101,14 @@ class _Patterns:
             glob = line.removeprefix(b"!").removesuffix(b"/")
             if not glob or line.startswith(b"#"):
                 continue
+            # Git matches bytes, not characters, and Latin-1 maps the one to the other.
+            regex = translate(glob.removeprefix(b"/").decode("latin-1")).encode("latin-1")
             ending = rb"\0" if line.endswith(b"/") else rb"\0?"
             mark = b"(?P<n%d>)" % len(self._excludes)
-            pattern = _translate(glob.removeprefix(b"/")) + ending + rb"\Z" + mark
-            (by_path if b"/" in glob else by_name).append(pattern)
+            (by_path if b"/" in glob else by_name).append(regex + ending + rb"\Z" + mark)
             self._excludes.append(not line.startswith(b"!"))
-        self._by_name = re.compile(b"|".join(by_name) or _NEVER, re.DOTALL).match
-        self._by_path = re.compile(b"|".join(by_path) or _NEVER, re.DOTALL).match
+        self._by_name = re.compile(b"|".join(by_name) or _NEVER.encode(), re.DOTALL).match
+        self._by_path = re.compile(b"|".join(by_path) or _NEVER.encode(), re.DOTALL).match
 
     def verdict(self, path: bytes, name: bytes) -> bool | None:
         by_name = self._by_name(name)
@@ -108,55 +167,3 @@ def _trim(line: bytes) -> bytes:
     bare = line.rstrip(b" ")
     backslashes = len(bare) - len(bare.rstrip(b"\\"))
     return line[: len(bare) + backslashes % 2]
-
-
-def _translate(glob: bytes) -> bytes:
-    segments: list[list[bytes]] = [[]]
-    for token in re.findall(_TOKEN, glob, re.DOTALL):
-        if token == b"/":
-            segments.append([])
-        else:
-            segments[-1].append(token)
-    pattern = b""
-    for tokens in segments:
-        last = tokens is segments[-1]
-        if len(segments) > 1 and len(tokens) == 1 and tokens[0].startswith(b"**"):
-            if last or not pattern.endswith(_FOLDERS):
-                pattern += rb"[^\0]+" if last else _FOLDERS
-        else:
-            pattern += _segment(tokens) + (b"" if last else b"/")
-    return pattern
-
-
-def _segment(tokens: list[bytes]) -> bytes:
-    pieces = [b""]  # what lies between the stars
-    for token in tokens:
-        if token.startswith(b"*"):
-            pieces.append(b"")
-        else:
-            pieces[-1] += _character(token)
-    if len(pieces) == 1:
-        return pieces[0]
-    # Each inner piece takes its first match for good, or many stars would take for ever.
-    inner = b"".join(b"(?>%s*?%s)" % (_ANY, piece) for piece in pieces[1:-1])
-    return pieces[0] + inner + _ANY + b"*" + pieces[-1]
-
-
-def _character(token: bytes) -> bytes:
-    if token == b"?":
-        return _ANY
-    if token in (b"[", b"\\"):  # left open, so git matches nothing
-        return _NEVER
-    if not token.startswith(b"["):
-        return re.escape(token[-1:])
-    negated = token[1:2] in (b"!", b"^")
-    members = b""
-    for name, low, high in re.findall(_MEMBER, token[1 + negated : -1], re.DOTALL):
-        if name and name not in _CLASSES:
-            return _NEVER
-        members += _CLASSES[name] if name else rb"\x%02x-\x%02x" % _span(low[-1], high)
-    return rb"(?![/\0])[%s%s]" % (b"^" if negated else b"", members)
-
-
-def _span(low: int, high: bytes) -> tuple[int, int]:
-    return low, max(low, high[-1]) if high else low
