@@ -16,6 +16,7 @@ SUBCOMMANDS = {
     "undo": ("undo", "Take back the last turn's changes to files."),
     "redo": ("undo", "Reverse an undo."),
     "sessions": ("sessions", "List, search and export sessions."),
+    "merge": ("merge", "Bring a worktree's work back into the checkout."),
     "trust": ("trust", "Let this project's hooks and servers run."),
     "explain": ("explain", "Show how the rules judge a call."),
     "doctor": ("doctor", "Show what was found, and what failed."),
@@ -31,6 +32,7 @@ MODES = ("default", "accept-edits", "plan", "yolo")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 COUNT = click.IntRange(min=1)
 AMOUNT = click.FloatRange(min=0, min_open=True)
+_PICK = "\0"  # the value of a bare --resume
 
 
 class _Root(click.Group):
@@ -46,7 +48,7 @@ class _Root(click.Group):
             f"\0{word}" if re.match(r"-[^=\s]*\s", word) and before not in valued else word
             for before, word in zip(["", *args], args, strict=False)
         ]
-        words = click.Command.parse_args(self, ctx, marked)
+        words = click.Command.parse_args(self, ctx, _fill_bare_flags(marked, valued))
         ctx.meta["words"] = [_as_utf8(word.removeprefix("\0")) for word in words]
         return []
 
@@ -80,8 +82,10 @@ class _Root(click.Group):
 @click.option("--allow", multiple=True, metavar="RULE", help="Allow calls: 'bash(pytest*)'.")
 @click.option("--deny", multiple=True, metavar="RULE", help="Deny calls: 'read(.env)'.")
 @click.option("-c", "--continue", "resume_latest", is_flag=True, help="Resume the latest session.")
-@click.option("--resume", metavar="ID", help="Resume a session, by the start of its id.")
+@click.option("--resume", metavar="[ID]", help="Resume a session by name or id, or pick one.")
 @click.option("--fork", is_flag=True, help="Go on in a copy of the resumed session.")
+@click.option("--name", metavar="NAME", help="Name the session.")
+@click.option("--worktree", metavar="[=NAME]", help="Work on a branch and in files of its own.")
 @click.option("--until", metavar="COMMAND", help="Keep working until this command passes.")
 @click.option("--attempts", type=COUNT, metavar="N", help="With --until: the most attempts.")
 @click.option("--max-rounds", type=COUNT, metavar="N", help="Requests a turn may make.")
@@ -110,6 +114,8 @@ def treadle(
     from treadle.cli.launch import run_async
     from treadle.coder import Options
 
+    if pick := chosen["resume"] == _PICK:
+        chosen["resume"] = None
     options = Options(interactive=not headless, **chosen)
     if headless:
         from treadle.cli.stdin import piped_text
@@ -124,8 +130,22 @@ def treadle(
     else:
         from treadle.tui import run_tui
 
-        work = run_tui(prompt, options, until=until, attempts=attempts)
+        work = run_tui(prompt, options, until=until, attempts=attempts, pick=pick)
     ctx.exit(run_async(work))
+
+
+def _fill_bare_flags(words: list[str], valued: set[str]) -> list[str]:
+    """Give a value to the flags that may lack one. `--worktree` takes its own only after `=`."""
+    filled: list[str] = []
+    for index, word in enumerate(words):
+        is_flag = "--" not in filled and not (filled and filled[-1] in valued)
+        following = words[index + 1 : index + 2] or ["-"]
+        if is_flag and word == "--worktree":
+            word = "--worktree="
+        elif is_flag and word == "--resume" and following[0].startswith("-"):
+            word = f"--resume={_PICK}"
+        filled.append(word)
+    return filled
 
 
 def _as_utf8(word: str) -> str:
@@ -151,6 +171,8 @@ def _check_flags(
     for flag, value in (("--until", until), ("--resume", chosen["resume"])):
         if value is not None and not value.strip():
             raise click.UsageError(f"{flag} is empty.")
+    if headless and chosen["resume"] == _PICK:
+        raise click.UsageError("With -p, --resume needs an id or a name: `treadle sessions`.")
     if attempts and not until:
         raise click.UsageError("--attempts needs --until.")
     if output and not headless:

@@ -56,11 +56,15 @@ def _export(info: SessionInfo) -> None:
 
 
 def _as_text(info: SessionInfo, excerpt: str) -> str:
-    line = f"{escape_controls(info.id)}  {info.when}  {info.title}"
+    name = f"{info.card.name}: " if info.card.name else ""
+    facts = f"  ({info.summary})" if info.summary else ""
+    line = f"{escape_controls(info.id)}  {info.when}  {name}{info.title}{facts}"
     return f"{line}\n    {excerpt}" if excerpt and excerpt != info.title else line
 
 
 def _as_json(info: SessionInfo, excerpt: str) -> str:
     updated = info.updated.isoformat(timespec="seconds")
     fields = {"id": info.id, "title": info.title, "updated": updated, "path": str(info.path)}
-    return json.dumps(fields | ({"excerpt": excerpt} if excerpt else {}))
+    about = {"name": info.card.name, "state": info.card.state, "branch": info.card.branch}
+    place = {"worktree": info.card.worktree, "live": info.live}
+    return json.dumps(fields | about | place | ({"excerpt": excerpt} if excerpt else {}))

@@ -11,6 +11,7 @@ from treadle.coder import (
     instructions,
     lsp,
     mcp,
+    parallel,
     permissions,
     sandbox,
     shell,
@@ -22,6 +23,7 @@ from treadle.coder import (
     web,
 )
 from treadle.coder.options import Options
+from treadle.coder.parallel import entering
 from treadle.coder.project import Project
 from treadle.coder.prompt import GUIDANCE, Environment
 from treadle.coder.session import CodingSession
@@ -30,6 +32,7 @@ from treadle.review import Reviewer
 # A feature may use the services of those before it. The order is also that of the prompt's parts,
 # the tools, the guardrails and the turn wrappers; features close in reverse.
 FEATURES = (
+    entering,
     store,
     commands,
     access,
@@ -49,6 +52,7 @@ FEATURES = (
     instructions,
     mcp,
     skills,
+    parallel,
 )
 
 

@@ -9,11 +9,19 @@ __all__ = ["run_tui"]
 
 
 async def run_tui(
-    prompt: str, options: Options, *, until: str | None = None, attempts: int | None = None
+    prompt: str,
+    options: Options,
+    *,
+    until: str | None = None,
+    attempts: int | None = None,
+    pick: bool = False,
 ) -> int:
-    """Converse until the person leaves, starting with `prompt`. Returns the exit status."""
+    """Converse until the person leaves, starting with `prompt`. Returns the exit status.
+
+    With `pick`, the person first picks a session to resume.
+    """
     if os.environ.get("TERM") == "dumb":
         raise ConfigError("this terminal cannot move its cursor (TERM=dumb): add -p")
     from treadle.tui.app import App
 
-    return await App(prompt, until, attempts).run(options)
+    return await App(prompt, until, attempts).run(options, pick)

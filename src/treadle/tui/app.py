@@ -6,16 +6,17 @@ import logging
 import signal
 from collections.abc import Iterator
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from treadle.coder import Options, Project, config, open_session, setup
 from treadle.coder.command import Answer, Choice
-from treadle.coder.store import Store
-from treadle.errors import describe_error
+from treadle.coder.store import Store, session_choices
+from treadle.errors import ConfigError, describe_error
 from treadle.tui import messages
 from treadle.tui.chat import Chat
 from treadle.tui.dialogs import Picker, paragraph
-from treadle.tui.display import Display
+from treadle.tui.display import Display, spinner
 from treadle.tui.keys import Key
 from treadle.tui.lines import Rows
 from treadle.tui.reviews import TerminalReviewer
@@ -30,9 +31,12 @@ class _TypeAhead:
 
     def __init__(self) -> None:
         self.keys: list[Key] = []
+        self.doing = ""  #: what the person waits for, if that can take long
 
     def render(self, width: int, height: int) -> Frame:
-        return Frame([])
+        if not self.doing:
+            return Frame([])
+        return Frame([Text(), Text(f"{spinner()} {self.doing}…", "accent")], animated=True)
 
     def press(self, key: Key) -> None:
         self.keys.append(key)
@@ -46,8 +50,9 @@ class App:
         self._display = Display(self._terminal)
         self._display.base = self._ahead = _TypeAhead()
         self._resumable: str | None = None
+        self._worktree: str | None = None  # that of the last session
 
-    async def run(self, options: Options) -> int:
+    async def run(self, options: Options, pick: bool = False) -> int:
         project = Project()
         display = self._display
         with _signals(display, self._terminal), _logs_on(display):
@@ -60,6 +65,10 @@ class App:
                     from treadle.tui.wizard import Wizard
 
                     await Wizard(display, project.settings).run()
+                if pick:
+                    if not (chosen := await self._pick_session(project)):
+                        return 0
+                    options = replace(options, resume=chosen)
                 await self._converse(project, options)
             except asyncio.CancelledError:
                 return INTERRUPTED
@@ -88,10 +97,19 @@ class App:
         config.trust(project.cwd, request)
         return Project(project.cwd)
 
+    async def _pick_session(self, project: Project) -> str | None:
+        if not (choices := await asyncio.to_thread(session_choices, project.root)):
+            raise ConfigError(f"there is no earlier session in {project.root}")
+        self._display.abort = None  # so that Ctrl+C closes the picker
+        picker = Picker(self._display, "Resume which session?", choices, back="leave", search=True)
+        return await self._display.ask(picker)
+
     async def _converse(self, project: Project, options: Options) -> None:
         reviewer = TerminalReviewer(self._display)
         opening = Answer()
         while True:
+            self._ahead.doing = "Preparing the worktree" * (options.worktree is not None)
+            self._display.refresh()
             async with await open_session(project, options, reviewer) as session:
                 chat = Chat(session, self._display)
                 reviewer.interrupt = chat.interrupt
@@ -102,6 +120,7 @@ class App:
                     self._take_back(chat)
                     path = session.get(Store).path
                     self._resumable = session.id if path.exists() else self._resumable
+                    self._worktree = session.options.worktree if path.exists() else None
             if opening.reopen is None:
                 return
             options = opening.reopen
@@ -128,6 +147,10 @@ class App:
         if self._resumable:
             command = f"treadle --resume {self._resumable}"
             display.print([Text("Resume this session with:", "muted"), Text(command, "accent")])
+        if self._worktree:
+            command = f"treadle merge {self._worktree}"
+            lead = Text("Its worktree is kept. Bring the work back with:", "muted")
+            display.print([lead, Text(command, "accent")])
         try:
             await display.aclose()
         finally:

@@ -41,7 +41,7 @@ class Shell(Inbox):
         return await self._commands.run(
             command,
             workspace,
-            self.environment,
+            self.environment | dict(workspace.variables),
             timeout=timeout,
             sandbox=sandbox,
             on_output=on_output,
@@ -71,7 +71,11 @@ class Shell(Inbox):
             raise ToolError("The timeout must be a positive number of seconds.")
         if background:
             job, notes = await self._commands.start(
-                command, ctx.deps, self.environment, timeout=timeout or None, sandbox=sandbox
+                command,
+                ctx.deps,
+                self.environment | dict(ctx.deps.variables),
+                timeout=timeout or None,
+                sandbox=sandbox,
             )
             text = _with_remarks(job.report(), notes)
             return ToolOutput(text, job.state == "failed" or bool(notes), details={"task": job.id})

@@ -4,15 +4,46 @@ import functools
 
 from treadle.coder.command import Answer, Command
 from treadle.coder.session import CodingSession
+from treadle.coder.store.cards import (
+    Card,
+    LiveSession,
+    checked_name,
+    live_sessions,
+    marked_live,
+    read_card,
+    update_card,
+)
 from treadle.coder.store.catalog import SessionInfo, find_session, list_sessions, session_folder
 from treadle.coder.store.service import Store, open_store
+from treadle.lazy import lazy_exports
 
-__all__ = ["SessionInfo", "Store", "find_session", "install", "list_sessions", "session_folder"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from treadle.coder.store.commands import session_choices
+else:
+    __getattr__ = lazy_exports(__name__, commands=["session_choices"])
+
+__all__ = [
+    "Card",
+    "LiveSession",
+    "SessionInfo",
+    "Store",
+    "checked_name",
+    "find_session",
+    "install",
+    "list_sessions",
+    "live_sessions",
+    "marked_live",
+    "read_card",
+    "session_choices",
+    "session_folder",
+    "update_card",
+]
 
 _COMMANDS = (
     ("new", "Start a new session.", ""),
     ("fork", "Go on in a copy of this session.", ""),
-    ("resume", "Switch to another session.", "[ID | WORDS]"),
+    ("resume", "Switch to another session.", "[ID | NAME | WORDS]"),
     ("rewind", "Go back to an earlier prompt.", "[N [conversation|files|both]]"),
     ("export", "Write this session as Markdown.", "[FILE]"),
 )

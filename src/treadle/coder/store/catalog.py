@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from treadle.coder.places import data_dir, project_key
+from treadle.coder.store.cards import Card, checked_name, is_live, read_card, update_card
 from treadle.errors import ConfigError, TreadleError
 from treadle.session.records import Header
 from treadle.session.words import one_line
@@ -32,6 +33,27 @@ class SessionInfo:
     @property
     def when(self) -> str:
         return local_time(self.updated.timestamp())
+
+    @functools.cached_property
+    def live(self) -> bool:
+        """Whether some process has it open."""
+        return is_live(self._folder.name, self.id)
+
+    @functools.cached_property
+    def card(self) -> Card:
+        """Its name, branch, worktree and state."""
+        return read_card(self._folder / self.id, live=self.live)
+
+    @property
+    def summary(self) -> str:
+        """Its state and branch, in a few words for a list."""
+        state = self.card.state
+        idle = self.live and state not in ("working", "needs you")
+        return " · ".join(filter(None, ["open" if idle else state, one_line(self.card.branch)]))
+
+    def rename(self, name: str) -> None:
+        """Give it a name, which `--resume` then takes. An empty one removes it."""
+        self.card = update_card(self._folder / self.id, name=checked_name(name))
 
     @functools.cached_property
     def title(self) -> str:
@@ -80,8 +102,14 @@ def list_sessions(root: Path, prefix: str = "") -> list[SessionInfo]:
 
 
 def find_session(root: Path, prefix: str | None = None) -> SessionInfo:
-    """The one session whose id starts so, or with no prefix the latest. Raises `ConfigError`."""
+    """The session with this id, name or start of an id; with none, the latest.
+
+    Of several with one name, it is the latest. Raises `ConfigError`.
+    """
     found = list_sessions(root, prefix or "")
+    is_id = any(session.id == prefix for session in found)
+    if prefix and not is_id and (named := session_named(root, prefix)):
+        return named
     if not found and not prefix:
         raise ConfigError(f"there is no earlier session in {root}")
     if not found:
@@ -93,6 +121,13 @@ def find_session(root: Path, prefix: str | None = None) -> SessionInfo:
         some = ", ".join(session.id for session in found[:5]) + (", ..." if found[5:] else "")
         raise ConfigError(f"{prefix!r} starts {len(found)} session ids ({some}): give more of it")
     return found[0]
+
+
+def session_named(root: Path, name: str) -> SessionInfo | None:
+    """The latest session with this name, in any case."""
+    wanted = " ".join(name.casefold().split())
+    named = (info for info in list_sessions(root) if info.card.name.casefold() == wanted)
+    return next(named, None) if wanted else None
 
 
 def _project_folder(root: Path) -> Path:

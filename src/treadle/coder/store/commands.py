@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from treadle.coder.command import Answer, Choice
 from treadle.coder.options import Options
 from treadle.coder.session import CodingSession
-from treadle.coder.store.catalog import SessionInfo, find_session, list_sessions
+from treadle.coder.store.catalog import SessionInfo, find_session, list_sessions, session_named
 from treadle.coder.store.export import write_export
 from treadle.coder.store.rewind import rewind
 from treadle.coder.store.search import search_sessions
@@ -18,6 +18,10 @@ from treadle.coder.store.service import Store, copy_session, open_for_writing
 from treadle.errors import ConfigError
 
 MAX_CHOICES = 50
+_STOP_TASKS = "--stop-tasks"
+_STAY = "--stay"
+
+_Run = Callable[[CodingSession, str], Awaitable[Answer]]
 
 
 async def new(session: CodingSession, arguments: str) -> Answer:
@@ -33,14 +37,15 @@ async def fork(session: CodingSession, arguments: str) -> Answer:
 
 async def resume(session: CodingSession, arguments: str) -> Answer:
     root = session.project.root
-    if arguments and len(await asyncio.to_thread(list_sessions, root, arguments)) == 1:
+    if arguments and await asyncio.to_thread(_names_one, root, arguments):
         chosen = find_session(root, arguments)
         if chosen.id == session.id:
             return Answer(text="That is this session.")
         # What would stop it from opening must show now, while this session is still open.
         (await asyncio.to_thread(open_for_writing, chosen.path)).close()
-        return Answer(text=f"Resumed {chosen.id}.", reopen=_options(session, chosen.id))
-    choices = await asyncio.to_thread(_choices, root, arguments, session.id)
+        options = replace(_options(session, chosen.id), worktree=None)  # it has its own
+        return Answer(text=f"Resumed {chosen.card.name or chosen.id}.", reopen=options)
+    choices = await asyncio.to_thread(session_choices, root, arguments, session.id)
     if not choices and arguments:
         raise ConfigError(f"no session of this project has the id or the words {arguments!r}")
     if not choices:
@@ -55,17 +60,56 @@ async def export(session: CodingSession, arguments: str) -> Answer:
     return Answer(text=f"Wrote {session.workspace.show(path)}.")
 
 
-BY_NAME = {"new": new, "fork": fork, "resume": resume, "rewind": rewind, "export": export}
+def _asking_about_tasks(run: _Run) -> _Run:
+    """Leaving a session ends its background work, so the person must agree to that first."""
+
+    async def ask_first(session: CodingSession, arguments: str) -> Answer:
+        if arguments == _STAY:
+            return Answer(text="Stayed in this session.")
+        agreed = arguments.startswith(_STOP_TASKS)
+        arguments = arguments.removeprefix(_STOP_TASKS).strip()
+        running = session.tasks.running
+        if agreed or not running:
+            return await run(session, arguments)
+        if run is resume and not (answer := await run(session, arguments)).reopen:
+            return answer
+        tasks = "".join(f"\n{task.id}: {task.description}" for task in running)
+        choices = [
+            Choice(f"{_STOP_TASKS} {arguments}", "Stop it, and go on"),
+            Choice(_STAY, "Stay in this session"),
+        ]
+        return Answer(text=f"This stops the background work{tasks}", choices=choices)
+
+    return ask_first
 
 
-def _choices(root: Path, query: str, current: str) -> list[Choice]:
+BY_NAME: dict[str, _Run] = {
+    "new": _asking_about_tasks(new),
+    "fork": _asking_about_tasks(fork),
+    "resume": _asking_about_tasks(resume),
+    "rewind": rewind,
+    "export": export,
+}
+
+
+def _names_one(root: Path, words: str) -> bool:
+    return len(list_sessions(root, words)) == 1 or session_named(root, words) is not None
+
+
+def session_choices(root: Path, query: str = "", current: str = "") -> list[Choice]:
+    """The latest sessions that match `query`, each with its state and branch, to pick one from."""
     found: Iterable[tuple[SessionInfo, str]]
     if by_id := list_sessions(root, query):
         found = ((info, "") for info in by_id)
     else:
         found = search_sessions(list_sessions(root), query)
     return [
-        Choice(info.id, info.title, f"{info.when}  {excerpt}".rstrip(), info.id == current)
+        Choice(
+            info.id,
+            info.card.name or info.title,
+            " · ".join(filter(None, [info.summary, info.when, excerpt])),
+            info.id == current,
+        )
         for info, excerpt in itertools.islice(found, MAX_CHOICES)
     ]
 
@@ -84,4 +128,5 @@ def _options(session: CodingSession, resume: str | None) -> Options:
         resume_latest=False,
         fork=False,
         conversation=None,
+        name=None,
     )

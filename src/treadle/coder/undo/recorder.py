@@ -42,7 +42,7 @@ class Recorder:
         self._started = 0
         self._session = session
         self._sessions = sessions
-        self._root = session.project.root
+        self._root = session.workspace.root
         self._folder = undo_folder(self._root)
         self._lock = asyncio.Lock()
         self._job: asyncio.Future[Any] | None = None

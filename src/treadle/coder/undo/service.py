@@ -86,7 +86,7 @@ class Undo(Guardrail):
     # Seams
 
     def around(self, call: ToolUse, ctx: RunContext) -> AbstractAsyncContextManager[object]:
-        if (ctx.tool and ctx.tool.read_only) or ctx.deps.root != self._session.project.root:
+        if (ctx.tool and ctx.tool.read_only) or ctx.deps.root != self._session.workspace.root:
             return nullcontext()
         path = call.input.get("path") if call.name in EDIT_TOOLS else None
         return self._recorded(ctx.deps.resolve(path) if isinstance(path, str) else None)
@@ -190,7 +190,7 @@ class Undo(Guardrail):
         session = self._session
         deadline = time.monotonic() + _CLAIM_SECONDS
         while self._session_lock is None:
-            self._session_lock = SessionLock.take(session.project.root, session.id)
+            self._session_lock = SessionLock.take(session.workspace.root, session.id)
             if self._session_lock:
                 self._session_lock.inherit(self._inherited)
             elif time.monotonic() > deadline:
@@ -247,7 +247,7 @@ class Undo(Guardrail):
         from treadle.coder.undo.history import open_history
 
         def work() -> T:
-            root = self._session.project.root
+            root = self._session.workspace.root
             settings = self._session.settings.undo
             with open_history(root, settings, self._session.id, self._inherited) as history:
                 return act(history)

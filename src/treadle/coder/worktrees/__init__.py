@@ -1,4 +1,4 @@
-"""Git worktrees, in which children work without touching the user's checkout."""
+"""Git worktrees, in which agents work without touching the user's checkout."""
 
 import functools
 from typing import TYPE_CHECKING
@@ -6,22 +6,30 @@ from typing import TYPE_CHECKING
 from treadle.coder.command import Answer, Command
 from treadle.coder.project import Project
 from treadle.errors import ConfigError
+from treadle.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from treadle.coder.worktrees.merging import MergeReport
     from treadle.coder.worktrees.service import Worktrees
+else:
+    __getattr__ = lazy_exports(__name__, merging=["MergeReport"], service=["Worktrees"])
+
+__all__ = ["MergeReport", "Worktrees", "worktrees_command", "worktrees_of"]
 
 _HINT = "[list | remove [NAME [--force]]]"
 
 
 def worktrees_of(project: Project) -> "Worktrees":
+    """The worktrees that Treadle made of a project."""
     from treadle.coder.worktrees.service import Worktrees
 
     return project.shared(Worktrees, lambda: Worktrees(project.root))
 
 
 def worktrees_command(project: Project) -> Command:
+    """/worktrees."""
     run = functools.partial(_run, project)
-    return Command("worktrees", "List or remove the worktrees of subagents.", run, _HINT, True)
+    return Command("worktrees", "List or remove worktrees.", run, _HINT, True)
 
 
 async def _run(project: Project, arguments: str) -> Answer:

@@ -1,9 +1,11 @@
-"""A project's worktrees: lending one to a child, listing them, and removing them."""
+"""A project's worktrees: making them, listing them, merging them and removing them."""
 
 import asyncio
 import contextlib
 import os
+import re
 import shlex
+import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -11,14 +13,17 @@ from msgspec import Struct
 
 from treadle.coder.places import data_dir, project_key
 from treadle.coder.worktrees.git import Git
+from treadle.coder.worktrees.merging import MergeReport, branch_diff, listed, merge_back
 from treadle.coder.worktrees.worktree import Worktree
-from treadle.errors import TreadleError, describe_error
+from treadle.errors import ConfigError, TreadleError, describe_error
 from treadle.llm.text import escape_surrogates
 
-MAX_NAMED_FILES = 50
+_NAME = r"\w[\w.-]{0,63}"
 
 
 class WorktreeLease(Struct):
+    """A subagent's use of a worktree."""
+
     path: Path
     branch: str
     left_out: int  # files with uncommitted changes where it was made from
@@ -27,6 +32,8 @@ class WorktreeLease(Struct):
 
 
 class Worktrees:
+    """The worktrees that Treadle made of one project. Get it with `worktrees_of`."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self._folder = Path(os.path.realpath(data_dir())) / "worktrees" / project_key(root)
@@ -42,13 +49,9 @@ class Worktrees:
 
         Afterwards what was left in it is committed with `message`. It is removed if it has no work.
         """
-        common = await self._common()
-        git = await (
-            Git(origin).disarm() if origin == self._root else Worktree(origin, common).git()
-        )
-        if not (base := await git.ask("rev-parse", "--verify", "-q", "HEAD^{commit}")):
-            raise TreadleError("a worktree needs a commit to start from, and there is none yet")
-        worktree = Worktree(self._folder / f"task-{os.urandom(4).hex()}", common)
+        git = await self.git_in(origin)
+        base = await _head(git)
+        worktree = await self.named(f"task-{os.urandom(4).hex()}")
         lease = WorktreeLease(worktree.path, worktree.branch, len(await git.status("-unormal")))
         worktree.path.mkdir(parents=True)
         with worktree.claimed():
@@ -63,9 +66,83 @@ class Worktrees:
                     lease.summary = f"Its work is in {lease.path}, and may be uncommitted: {why}"
                 lease.summary = escape_surrogates(lease.summary)
 
+    @contextlib.asynccontextmanager
+    async def enter(self, name: str, origin: Path) -> AsyncIterator[tuple[Worktree, bool]]:
+        """Hold the worktree `name`, made at the HEAD of `origin` unless it or its branch exists.
+
+        Yields it, and whether it is new. It is kept afterwards.
+        """
+        worktree = await self.named(name)
+        base = await _head(await self.git_in(origin))
+        worktree.path.mkdir(parents=True, exist_ok=True)
+        own = worktree.git_folder
+        # With no index, the process that made it was killed before any file was checked out.
+        is_empty = not any(worktree.path.iterdir())
+        is_new = is_empty or not (own and (own / "index").exists())
+        if not (own or is_empty):
+            raise TreadleError(
+                f"git no longer knows the worktree {worktree.path}, which still has files. "
+                "Move them away, or choose another name"
+            )
+        with worktree.claimed(shared=True):
+            if is_new:
+                await self._fill(worktree, base)
+            yield worktree, is_new
+
+    async def named(self, name: str) -> Worktree:
+        """The worktree of this name, whether it exists or not."""
+        if not re.fullmatch(_NAME, name) or ".." in name or name.endswith((".", ".lock")):
+            raise ConfigError(
+                f"{name!r} cannot name a worktree: use up to 64 letters, digits, '-', '_' and '.'"
+            )
+        return Worktree(self._folder / name, await self._common(), self._root)
+
+    async def find(self, name: str) -> Worktree:
+        """The existing worktree with this name or branch. Raises `TreadleError`."""
+        worktrees = await self.existing()
+        for worktree in worktrees:
+            if name in (worktree.name, worktree.branch):
+                return worktree
+        known = ", ".join(worktree.name for worktree in worktrees) or "none"
+        raise TreadleError(f"there is no worktree {name!r}. Known worktrees: {known}")
+
+    async def existing(self) -> list[Worktree]:
+        """Those of sessions, subagents and best-of attempts alike."""
+        if not (paths := sorted(path for path in self._folder.glob("*") if path.is_dir())):
+            return []
+        common = await self._common()
+        return [Worktree(path, common, self._root) for path in paths]
+
+    async def git_in(self, root: Path) -> Git:
+        """Git for the project's own checkout, or for one of its worktrees."""
+        common = await self._common()
+        if root == self._root:
+            return await Git(root).disarm()
+        return await Worktree(root, common, self._root).git()
+
+    async def merge(self, name: str, message: str = "") -> MergeReport:
+        """Commit a worktree's changes with `message`, and merge its branch into the checkout.
+
+        On a conflict the checkout is left exactly as it was, and the report names the files.
+        """
+        worktree = await self.find(name)
+        with worktree.claimed(shared=True):
+            async with self._changing:
+                return await merge_back(worktree, await self.git_in(self._root), message)
+
+    async def diff(self, name: str) -> str:
+        """All that a worktree has changed since it left the checkout's branch, committed or not."""
+        return await branch_diff(await self.find(name), await self.git_in(self._root))
+
+    async def discard(self, worktree: Worktree) -> None:
+        """Remove a worktree and its branch, whatever they hold and whoever has claimed them."""
+        async with self._changing:
+            await worktree.remove()
+
     async def listing(self) -> str:
+        """Each worktree with the work that it holds, for a person."""
         rows = []
-        for worktree in await self._existing():
+        for worktree in await self.existing():
             try:
                 with worktree.claimed():
                     state = str(await worktree.work())
@@ -76,20 +153,15 @@ class Worktrees:
 
     async def remove(self, name: str | None, force: bool) -> str:
         """One worktree, or with no `name` all that hold no work. `force` discards work."""
-        worktrees = await self._existing()
-        if name is None:
-            lines = []
-            for worktree in worktrees:
-                try:
-                    lines.append(await self._remove(worktree, force=False))
-                except TreadleError as error:
-                    lines.append(f"Kept: {error}")
-            return "\n".join(lines) or "There are no worktrees."
-        for worktree in worktrees:
-            if name in (worktree.name, worktree.branch):
-                return await self._remove(worktree, force)
-        known = ", ".join(worktree.name for worktree in worktrees) or "none"
-        raise TreadleError(f"there is no worktree {name!r}. Known worktrees: {known}")
+        if name is not None:
+            return await self._remove(await self.find(name), force)
+        lines = []
+        for worktree in await self.existing():
+            try:
+                lines.append(await self._remove(worktree, force=False))
+            except TreadleError as error:
+                lines.append(f"Kept: {error}")
+        return "\n".join(lines) or "There are no worktrees."
 
     async def _remove(self, worktree: Worktree, force: bool) -> str:
         with worktree.claimed():
@@ -98,8 +170,7 @@ class Worktrees:
                     f"{worktree.name} has {work}. Merge {worktree.branch}, or discard it with "
                     f"/worktrees remove {worktree.name} --force"
                 )
-            async with self._changing:
-                await worktree.remove()
+            await self.discard(worktree)
         return f"Removed {worktree.name}."
 
     async def _common(self) -> Path:
@@ -107,21 +178,21 @@ class Worktrees:
             raise TreadleError("a worktree needs a git repository, and this project is not one")
         return (self._root / await Git(self._root)("rev-parse", "--git-common-dir")).resolve()
 
-    async def _existing(self) -> list[Worktree]:
-        if not (paths := sorted(self._folder.glob("task-*"))):
-            return []
-        common = await self._common()
-        return [Worktree(path, common) for path in paths]
-
     async def _fill(self, worktree: Worktree, base: str) -> None:
-        add = ("worktree", "add", "--no-checkout", "-b", worktree.branch, str(worktree.path), base)
+        git = Git(self._root)
+        has_branch = bool(await git.ask("rev-parse", "--verify", "-q", worktree.ref))
+        path = str(worktree.path)
+        where = (path, worktree.branch) if has_branch else ("-b", worktree.branch, path, base)
         try:
             async with self._changing:
-                await Git(self._root)(*add)
+                if not (worktree.path / ".git").exists():
+                    if stale := worktree.git_folder:  # its folder was deleted by hand
+                        shutil.rmtree(stale)
+                    await git("worktree", "add", "--no-checkout", *where)
             await (await worktree.git())("read-tree", "--reset", "-u", "HEAD")
         except BaseException:
             with contextlib.suppress(TreadleError):
-                await worktree.remove()
+                await worktree.remove(keep_branch=has_branch)
             raise
 
     async def _take_back(
@@ -133,17 +204,16 @@ class Worktrees:
         lines = []
         if changed:
             lines += [
-                f"Its changes are committed on the branch {worktree.branch}:{_some(changed)}",
+                f"Its changes are committed on the branch {worktree.branch}:{listed(changed)}",
                 f"Review them with `git diff HEAD...{worktree.branch}`, and merge them with "
                 f"`git merge {worktree.branch}`.",
             ]
         if work.loose:
-            lines.append(f"These were left uncommitted:{_some(work.loose)}")
+            lines.append(f"These were left uncommitted:{listed(work.loose)}")
         if changed or work:
             lines.append(f"Its worktree is kept, with {work}, in {shlex.quote(str(lease.path))}.")
         else:
-            async with self._changing:
-                await worktree.remove()
+            await self.discard(worktree)
             lease.kept = False
             lines.append("It changed no files, so its worktree was removed.")
         if lease.left_out:
@@ -153,6 +223,7 @@ class Worktrees:
         lease.summary = "\n".join(lines)
 
 
-def _some(lines: list[str]) -> str:
-    more = [f"and {len(lines) - MAX_NAMED_FILES} more"] if lines[MAX_NAMED_FILES:] else []
-    return "".join(f"\n  {line}" for line in [*lines[:MAX_NAMED_FILES], *more])
+async def _head(git: Git) -> str:
+    if not (commit := await git.ask("rev-parse", "--verify", "-q", "HEAD^{commit}")):
+        raise TreadleError("a worktree needs a commit to start from, and there is none yet")
+    return commit
