@@ -57,7 +57,8 @@ def _export(info: SessionInfo) -> None:
 
 def _as_text(info: SessionInfo, excerpt: str) -> str:
     name = f"{info.card.name}: " if info.card.name else ""
-    facts = f"  ({info.summary})" if info.summary else ""
+    is_notable = info.live or info.card.worktree or info.card.state == "interrupted"
+    facts = f"  ({info.summary})" if is_notable else ""
     line = f"{escape_controls(info.id)}  {info.when}  {name}{info.title}{facts}"
     return f"{line}\n    {excerpt}" if excerpt and excerpt != info.title else line
 
