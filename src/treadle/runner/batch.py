@@ -17,6 +17,7 @@ OUTCOME_UNKNOWN = (
     "Check before you repeat it."
 )
 NOT_RUN = "Not run: the turn ended before this call started."
+_INTERRUPTED = ToolOutput(OUTCOME_UNKNOWN, is_error=True, failure="interrupted")
 
 
 async def run_batch(dispatcher: Dispatcher, ctx: RunContext) -> list[ReviewRequest]:
@@ -90,15 +91,15 @@ async def _may_repeat(step: Step) -> bool:
     if step.tool is not None and step.tool.repeatable:
         await step.ctx.emit(Notice(f"{call.name} was interrupted, and is safe to run again."))
         return True
-    await step.ctx.emit(ToolStart(call.id, call.name, call.input))
-    await _finish(step, ToolOutput(OUTCOME_UNKNOWN, is_error=True))
+    await step.ctx.emit(ToolStart.of(call, step.tool))
+    await _finish(step, _INTERRUPTED)
     return False
 
 
 async def _carry_out(dispatcher: Dispatcher, step: Step) -> None:
     call = step.call
     progress = step.ctx.conversation.progress
-    start = ToolStart(call.id, call.name, call.input)
+    start = ToolStart.of(call, step.tool)
     started = False
 
     async def write_ahead() -> bool:
@@ -107,14 +108,14 @@ async def _carry_out(dispatcher: Dispatcher, step: Step) -> None:
         started = True
         await step.ctx.emit(start)
         if _called_off(step.ctx):
-            step.refusal = NOT_RUN
+            step.refusal = ToolOutput(NOT_RUN, is_error=True, failure="interrupted")
         return step.refusal is None
 
     try:
         output = await dispatcher.execute(step, write_ahead)
     except asyncio.CancelledError:
         if started:
-            await _finish(step, step.output or ToolOutput(OUTCOME_UNKNOWN, is_error=True))
+            await _finish(step, step.output or _INTERRUPTED)
         raise
     if not started:
         await step.ctx.emit(start)
@@ -125,4 +126,13 @@ async def _finish(step: Step, output: ToolOutput) -> None:
     call = step.call
     result = ToolResult(call.id, output.text, output.is_error, output.images)
     step.ctx.conversation.progress[call.id] = result
-    await step.ctx.emit(ToolEnd(call.id, call.name, result.output, result.is_error, output.details))
+    end = ToolEnd(
+        call.id,
+        call.name,
+        result.output,
+        result.is_error,
+        output.details,
+        output.summary,
+        output.outcome,
+    )
+    await step.ctx.emit(end)

@@ -16,7 +16,7 @@ from treadle.review.types import RISKS, Review, ReviewRequest
 from treadle.runner.events import ReviewRequested
 from treadle.runner.own_task import run_in_own_task
 from treadle.runner.seams import Ask, Deny, Guardrail
-from treadle.tools.base import Tool, ToolError, ToolOutput
+from treadle.tools.base import Tool, ToolDeniedError, ToolError, ToolOutput
 from treadle.tools.context import RunContext
 from treadle.tools.source import ToolSource
 
@@ -31,7 +31,7 @@ class Step(Struct):
     call: ToolUse
     ctx: RunContext
     tool: Tool | None = None
-    refusal: str | None = None
+    refusal: ToolOutput | None = None
     waiting: ReviewRequest | None = None
     output: ToolOutput | None = None  # the tool's own, before any advice
     remarks: list[str] = []
@@ -55,7 +55,8 @@ class Dispatcher:
                 names = ", ".join(await self._usable_names(ctx)) or "none"
                 raise ToolError(f"There is no tool named {call.name!r}. Use one of: {names}.")
         except Exception as error:
-            return Step(call, ctx.for_call(call, None), refusal=describe_error(error))
+            failure = error if isinstance(error, ToolError) else ToolError(describe_error(error))
+            return Step(call, ctx.for_call(call, None), refusal=failure.as_output())
         tool, real_call = found
         return Step(real_call, ctx.for_call(real_call, tool), tool)
 
@@ -65,7 +66,7 @@ class Dispatcher:
             try:
                 await self._judge(step)
             except ToolError as error:
-                step.refusal = str(error)
+                step.refusal = error.as_output()
 
     async def execute(
         self, step: Step, on_start: Callable[[], Awaitable[bool]] | None = None
@@ -104,7 +105,7 @@ class Dispatcher:
                 step.waiting = request
                 return
             if review.decision == "deny":
-                raise ToolError(f"Denied: {review.comment or 'the user declined this call.'}")
+                raise ToolDeniedError(review.comment or "the user declined this call.")
             if review.comment:
                 step.remarks.append(f"The user commented: {review.comment}")
             if review.decision == "approve":
@@ -114,7 +115,7 @@ class Dispatcher:
             step.ctx = step.ctx.for_call(step.call, step.tool)
             changes = clip(to_json(review.patch).decode(), 2000)
             step.remarks.append(f"The user changed the arguments: {changes}")
-        raise ToolError(f"Denied: the call was edited {MAX_EDITS} times and never approved.")
+        raise ToolDeniedError(f"the call was edited {MAX_EDITS} times and never approved.")
 
     async def _collect_verdicts(self, step: Step) -> ReviewRequest | None:
         assert step.tool is not None
@@ -126,14 +127,14 @@ class Dispatcher:
             for guardrail in self._guardrails:
                 verdict = await guardrail.before(step.call, step.ctx)
                 if isinstance(verdict, Deny):
-                    raise ToolError(f"Denied: {verdict.reason}")
+                    raise ToolDeniedError(verdict.reason)
                 if verdict is not None:
                     asks.append(verdict)
             return _request_for(step.call, asks) if asks else None
         except ToolError:
             raise
         except Exception as error:
-            raise ToolError(_could_not_check(error)) from error
+            raise _could_not_check(error) from error
 
     async def _review(self, request: ReviewRequest, ctx: RunContext) -> Review | None:
         answers = ctx.state(REVIEWS)
@@ -150,13 +151,13 @@ class Dispatcher:
             for guardrail in self._guardrails:
                 await stack.enter_async_context(guardrail.around(step.call, step.ctx))
         except ToolError as error:
-            step.refusal = str(error)
+            step.refusal = error.as_output()
         except Exception as error:
-            step.refusal = _could_not_check(error)
+            step.refusal = _could_not_check(error).as_output()
         return step.refusal is None
 
     async def _advise(self, step: Step) -> ToolOutput:
-        output = step.output or ToolOutput(step.refusal or "", is_error=True)
+        output = step.output or step.refusal or ToolOutput("", is_error=True)
         for guardrail in self._guardrails:
             advise = guardrail.after if step.output else guardrail.refused
             try:
@@ -194,5 +195,5 @@ def _rank(request: ReviewRequest) -> int:
     return RISKS.index(request.risk)
 
 
-def _could_not_check(error: Exception) -> str:
-    return f"Denied: the call could not be checked ({describe_error(error)})."
+def _could_not_check(error: Exception) -> ToolDeniedError:
+    return ToolDeniedError(f"the call could not be checked ({describe_error(error)}).")

@@ -3,10 +3,12 @@
 from typing import Any, Self
 
 from treadle.llm.events import Event, Notice, TextDelta, ThinkingDelta
-from treadle.llm.messages import Json, Message
+from treadle.llm.messages import Json, Message, ToolUse
 from treadle.review.types import ReviewRequest
 from treadle.runner.result import Result
+from treadle.tools.base import Tool
 from treadle.tools.context import Reason, ToolProgress, UsageReport
+from treadle.tools.declaration import CallView, ToolOutcome
 
 __all__ = [
     "AssistantMessage",
@@ -56,14 +58,26 @@ class ToolStart(Event, tag="tool_start"):
     id: str
     name: str
     input: Json
+    view: CallView | None = None  # how to show it, if its tool declares that
+
+    @classmethod
+    def of(cls, call: ToolUse, tool: Tool | None) -> Self:
+        """The event for a call of `tool`, which is None if there is no such tool."""
+        if tool and (tool.kind != "other" or tool.title or tool.subject or tool.shows):
+            return cls(call.id, call.name, call.input, tool.view(call.input))
+        return cls(call.id, call.name, call.input)
 
 
 class ToolEnd(Event, tag="tool_end"):
+    """A call's result. Displays go by `outcome`, `summary` and `details`, never by its wording."""
+
     id: str
     name: str
     output: str
     is_error: bool
     details: Json = {}
+    summary: str = ""
+    outcome: ToolOutcome = "ok"
 
 
 class ReviewRequested(Event, tag="review_request"):

@@ -6,7 +6,7 @@ from treadle.llm.messages import Json, ToolUse, new_id
 from treadle.review.types import Reviewer
 from treadle.runner.dispatch import Dispatcher, Step
 from treadle.runner.seams import Guardrail
-from treadle.tools.base import Tool, ToolOutput
+from treadle.tools.base import Tool, ToolDeniedError, ToolOutput
 from treadle.tools.context import RunContext
 from treadle.tools.source import Registry, ToolLike, ToolSource
 
@@ -37,7 +37,8 @@ class Guarded(ToolSource):
         step.ctx.reviewer = self._reviewer or step.ctx.reviewer
         await self._dispatcher.judge(step)
         if step.waiting:
-            step.refusal = f"Denied: nobody is here to approve this call. {step.waiting.summary}"
+            reason = f"nobody is here to approve this call. {step.waiting.summary}"
+            step.refusal = ToolDeniedError(reason).as_output()
         return await self._dispatcher.execute(step)
 
 

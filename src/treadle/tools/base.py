@@ -4,7 +4,7 @@ import asyncio
 import copy
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +13,15 @@ from treadle.errors import TreadleError, describe_error
 from treadle.llm.messages import Image, Json, ToolSpec, ToolUse
 from treadle.llm.text import clip
 from treadle.tools.context import RunContext
+from treadle.tools.declaration import (
+    FILE_KINDS,
+    CallView,
+    Subject,
+    ToolKind,
+    ToolOutcome,
+    read_subject,
+    usual_subject,
+)
 
 DEFAULT_TIMEOUT = 300.0
 MAX_OUTPUT_CHARACTERS = 100_000
@@ -23,6 +32,21 @@ Handler = Callable[[Json, RunContext], Awaitable[Any]]
 class ToolError(TreadleError):
     """Raise this in a tool to fail with a message that tells the model what to do next."""
 
+    def as_output(self) -> "ToolOutput":
+        """The failed result that the model gets."""
+        return ToolOutput(str(self), is_error=True)
+
+
+class ToolDeniedError(ToolError):
+    """Raise this when a call is not allowed, as opposed to having gone wrong."""
+
+    def __str__(self) -> str:
+        return f"Denied: {super().__str__()}"
+
+    def as_output(self) -> "ToolOutput":
+        """The result that the model gets, marked as denied."""
+        return ToolOutput(str(self), is_error=True, failure="denied")
+
 
 class ToolOutput(Struct, frozen=True):
     """What a tool may return when plain text, data or an image is not enough."""
@@ -31,6 +55,13 @@ class ToolOutput(Struct, frozen=True):
     is_error: bool = False
     images: tuple[Image, ...] = ()
     details: Json = {}  # for displays, such as a diff; the model never sees it
+    summary: str = ""  # for displays too: a few words for the call's row, such as "12 lines"
+    failure: ToolOutcome = "failed"  # how it ended, if `is_error`
+
+    @property
+    def outcome(self) -> ToolOutcome:
+        """How the call ended, for code that must not depend on the wording of `text`."""
+        return self.failure if self.is_error else "ok"
 
 
 class Tool:
@@ -38,6 +69,15 @@ class Tool:
 
     `read_only` says that it changes nothing. `parallel` lets adjacent calls run together, and
     `repeatable` lets a call run again after a crash; both default to `read_only`.
+
+    The rest tells permission rules, undo, hooks and displays what the tool is:
+
+    - `kind` is what it does, such as `read`, `edit`, `execute` or `fetch`. A tool that reads or
+      searches is `read_only`.
+    - `subject` is what it acts on: an argument's name, or a function of the arguments. It defaults
+      to an argument named `path`, `command` or `url`, according to the kind.
+    - `title` heads its row, and `shows` picks the text after that, if not the subject.
+    - `confined` says that an `execute` tool runs its command in the host's sandbox.
     """
 
     def __init__(
@@ -51,11 +91,18 @@ class Tool:
         parallel: bool | None = None,
         repeatable: bool | None = None,
         timeout: float | None = DEFAULT_TIMEOUT,
+        kind: ToolKind = "other",
+        subject: Subject | None = None,
+        title: str = "",
+        shows: Subject | None = None,
+        confined: bool = False,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
             raise ValueError(
                 f"{name!r} cannot name a tool: use up to 64 ASCII letters, digits, _ and -"
             )
+        _check_declaration(name, parameters, kind, read_only, subject=subject, shows=shows)
+        read_only = read_only or kind in ("read", "search")
         self.name = name
         self.description = description
         self.parameters = parameters
@@ -64,13 +111,41 @@ class Tool:
         self.parallel = read_only if parallel is None else parallel
         self.repeatable = read_only if repeatable is None else repeatable
         self.timeout = timeout
+        self.kind = kind
+        self.subject = subject or usual_subject(kind, parameters)
+        self.title = title
+        self.shows = shows
+        self.confined = confined
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
 
     @property
     def spec(self) -> ToolSpec:
+        """The tool as the model is told of it."""
         return ToolSpec(self.name, self.description, self.parameters)
+
+    def subjects(self, arguments: Json) -> list[str]:
+        """What a call acts on: its paths, command line, URL or name. Empty if none is declared."""
+        if self.subject is None:
+            return []
+        found = read_subject(self.subject, arguments, self.parameters)
+        return found or (["."] if self.kind in ("read", "search") else [])
+
+    def paths(self, arguments: Json) -> list[str]:
+        """The paths that a call reads or changes, as the model wrote them."""
+        return self.subjects(arguments) if self.kind in FILE_KINDS else []
+
+    def view(self, arguments: Json) -> CallView:
+        """How to show a call. It never fails, since invalid calls are shown too."""
+        plain = CallView.of_unknown(self.name, arguments)
+        title = self.title or plain.title
+        try:
+            picks = self.shows or self.subject
+            shown = read_subject(picks, arguments, self.parameters) if picks else [plain.subject]
+            return CallView(self.kind, title, ", ".join(shown), tuple(self.paths(arguments)))
+        except Exception:
+            return CallView(self.kind, title, plain.subject)
 
     def check(self, call: ToolUse) -> None:
         """Raise `ToolError` if the arguments will not do, so that nobody reviews a broken call."""
@@ -87,7 +162,7 @@ class Tool:
             async with deadline:
                 output = _as_output(await self.handler(copy.deepcopy(call.input), ctx))
         except ToolError as error:
-            output = ToolOutput(str(error), is_error=True)
+            output = error.as_output()
         except (Exception, SystemExit) as error:
             if deadline.expired():
                 failure = (
@@ -98,6 +173,21 @@ class Tool:
             advice = "Check the arguments, or try another way."
             output = ToolOutput(f"{self.name} {failure}\n{advice}", is_error=True)
         return msgspec.structs.replace(output, text=clip(output.text, MAX_OUTPUT_CHARACTERS))
+
+
+def _check_declaration(
+    name: str, parameters: Json, kind: ToolKind, read_only: bool, **picks: Subject | None
+) -> None:
+    """A slip here would leave the tool outside the rules that are meant for it."""
+    if kind not in get_args(ToolKind):
+        raise ValueError(f"{name}: kind is one of {', '.join(get_args(ToolKind))}, not {kind!r}")
+    if kind == "edit" and read_only:
+        raise ValueError(f"{name}: a tool of the kind 'edit' cannot be read_only")
+    known = parameters.get("properties", {})
+    for option, argument in picks.items():
+        if isinstance(argument, str) and argument not in known:
+            names = ", ".join(known) or "none"
+            raise ValueError(f"{name}: {option}={argument!r} is not among its parameters ({names})")
 
 
 def _as_output(value: Any) -> ToolOutput:

@@ -20,6 +20,7 @@ from typing import (
 from treadle.llm.messages import Json, ToolUse
 from treadle.tools.base import Tool, ToolError
 from treadle.tools.context import RunContext
+from treadle.tools.declaration import Subject, ToolKind
 from treadle.tools.docstring import parse_docstring
 from treadle.tools.shape import Shape
 from treadle.tools.signature import Signature
@@ -35,6 +36,11 @@ class ToolOptions(TypedDict, total=False):
     parallel: bool
     repeatable: bool
     timeout: float | None
+    kind: ToolKind
+    subject: Subject
+    title: str
+    shows: Subject
+    confined: bool
 
 
 class FunctionTool(Tool, Generic[P, R]):
