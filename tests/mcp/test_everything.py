@@ -1,5 +1,6 @@
 """The protocol's reference server, over each transport."""
 
+import asyncio
 import os
 import socket
 import subprocess
@@ -8,7 +9,9 @@ import pytest
 
 from tests.support import programs
 from tests.support.command import wait_until
-from treadle import ToolError
+from treadle import Runner, ToolError
+from treadle.mcp import Elicited, Host, McpTools
+from treadle.testing import ScriptedProvider, call
 
 PACKAGE = "@modelcontextprotocol/server-everything@2026.8.31"
 WAYS = {
@@ -68,3 +71,52 @@ async def test_tools_resources_prompts_images_and_progress(connect, entry):
     with pytest.raises(ToolError, match="answered with error"):
         await server.read_resource("demo://nothing")
     assert "Oslo" in (await server.get_prompt("args-prompt", {"city": "Oslo"})).text
+
+
+class Person(Host):
+    def __init__(self, folder):
+        self.folder = folder
+        self.asked = []
+
+    def roots(self, ctx):
+        return [self.folder]
+
+    async def elicit(self, question, ctx):
+        self.asked.append(question)
+        await asyncio.sleep(0)
+        return Elicited("accept", {"name": "Someone"})
+
+
+class Decides:
+    def __init__(self, *answers):
+        self.answers = list(answers)
+        self.asked = []
+
+    async def review(self, request):
+        self.asked.append(request)
+        return request.approve() if self.answers.pop(0) else request.deny()
+
+
+async def test_a_server_gets_roots_a_form_and_the_model_once_that_is_approved(tmp_path):
+    entry = {"command": str(programs.npm(PACKAGE) / "mcp-server-everything")}
+    sample = call("mcp__s__trigger-sampling-request", prompt="A rhyme")
+    model = ScriptedProvider(
+        call("mcp__s__get-roots-list"),
+        call("mcp__s__trigger-elicitation-request"),
+        sample,
+        sample,
+        "Sampled rhyme",
+        "done",
+    )
+    person = Person(tmp_path)
+    reviewer = Decides(False, True)
+    async with McpTools({"s": entry}, wait=60, host=person) as tools:
+        result = await Runner(model, tools=[tools], reviewer=reviewer).run("My secret task")
+    roots, form, refused, sampled = (
+        each.output for message in result.conversation.messages for each in message.results
+    )
+    assert tmp_path.as_uri() in roots
+    assert "Someone" in form and "name" in person.asked[0].schema["properties"]
+    assert "declined the use of the model" in refused
+    assert "Sampled rhyme" in sampled and "A rhyme" in reviewer.asked[1].payload["prompt"]
+    assert not model.requests[4].tools and "secret" not in repr(model.requests[4])

@@ -230,3 +230,29 @@ async def test_a_remote_failure_is_named_without_the_url(connect, dead_url, kind
         server = await connect({"type": kind, "url": f"{remote.url}?key=secret"})
     assert f"HTTP {405 if kind == 'sse' else 503}" in server.problem
     assert "secret" not in server.problem and capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("texts", "structured", "shown"),
+    [
+        (["2 rows."], {"rows": [1, 2]}, '2 rows.\n{"rows":[1,2]}'),
+        (['{"rows": [1, 2]}'], {"rows": [1, 2]}, '{"rows": [1, 2]}'),
+        (["5"], {"result": 5}, "5"),
+        (["a", "b"], {"result": ["a", "b"]}, "a\nb"),
+        ([], {"rows": []}, '{"rows":[]}'),
+    ],
+)
+async def test_a_structured_result_is_shown_unless_the_text_says_the_same(
+    connect, texts, structured, shown
+):
+    content = [{"type": "text", "text": text} for text in texts]
+    result = {"content": content, "structuredContent": structured}
+    assert (await (await connect(stdio())).call_tool("echo", {"result": result})).text == shown
+
+
+async def test_a_stdio_server_gets_the_proxy_and_certificates(connect, monkeypatch):
+    wanted = {"HTTPS_PROXY": "http://127.0.0.1:1", "no_proxy": "x", "NODE_EXTRA_CA_CERTS": "/ca"}
+    for name, value in wanted.items():
+        monkeypatch.setenv(name, value)
+    output = await (await connect(stdio())).call_tool("echo", {"process": True})
+    assert json.loads(output.text)["env"].items() >= wanted.items()

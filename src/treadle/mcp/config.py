@@ -27,7 +27,19 @@ _TRANSPORTS: dict[str, Transport] = {
     "sse": "sse",
 }
 _VARIABLE = r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-((?:[^{}]|\$\{[^{}]*\})*))?\}"
-_INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LANG", "LC_ALL", "TMPDIR", "TZ")
+#: What a stdio server needs to run and to reach the network as the user's own programs do.
+_INHERITED = r"""(?x) HOME | LOGNAME | PATH | SHELL | TERM | USER | LANG | LC_\w+ | TMPDIR | TZ
+    | (?i: (HTTPS? | ALL | NO) _PROXY) | NODE_EXTRA_CA_CERTS | NODE_USE_ENV_PROXY
+    | SSL_CERT_(FILE | DIR) | (REQUESTS | CURL)_CA_BUNDLE | XDG_\w+_(HOME | DIR)"""
+
+
+class IdentityProvider(Struct, frozen=True, rename="camel"):
+    """A company's identity provider, which exchanges the user's ID token for access."""
+
+    token_endpoint: str
+    id_token: str
+    client_id: str = ""
+    client_secret: str = ""
 
 
 class OAuthConfig(Struct, frozen=True, rename="camel"):
@@ -37,6 +49,13 @@ class OAuthConfig(Struct, frozen=True, rename="camel"):
     issuer: str = ""
     callback_port: Annotated[int, Meta(ge=0, le=65535)] = 0
     scopes: list[str] | str | None = None
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    identity_provider: IdentityProvider | None = None
+
+    @property
+    def unattended(self) -> bool:
+        """Whether it signs in by itself, with no browser."""
+        return self.grant == "client_credentials" or self.identity_provider is not None
 
 
 class _Entry(Struct):
@@ -69,7 +88,10 @@ class ServerConfig(Struct, frozen=True, kw_only=True):
 
 
 def read_entry(
-    written: Mapping[str, Any], cwd: Path, variables: Mapping[str, str]
+    written: Mapping[str, Any],
+    cwd: Path,
+    variables: Mapping[str, str],
+    inherited: Mapping[str, str] | None = None,
 ) -> ServerConfig | None:
     """None for a server that is switched off. Raises `ConfigError`."""
     given = {key: value for key, value in written.items() if value not in (None, "")}
@@ -89,7 +111,9 @@ def read_entry(
         ignored=ignored,
     )
     if config.transport == "stdio":
-        return _local(config, entry, cwd, variables)
+        if inherited is None:
+            inherited = {k: v for k, v in os.environ.items() if re.fullmatch(_INHERITED, k)}
+        return _local(replace(config, environment=dict(inherited)), entry, cwd, variables)
     return _remote(config, entry, variables)
 
 
@@ -150,9 +174,8 @@ def _local(
     own = _expand_values(entry.env, variables)
     if wrong := [name for name in own if not re.fullmatch(r"[^=\0]+", name)]:
         raise ConfigError(f"{wrong[0]!r} cannot name a variable in `env`")
-    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     argv = [*words, *(expand(argument, variables) for argument in entry.args)]
-    return replace(config, argv=argv, environment=inherited | own, cwd=cwd)
+    return replace(config, argv=argv, environment=config.environment | own, cwd=cwd)
 
 
 def _remote(config: ServerConfig, entry: _Entry, variables: Mapping[str, str]) -> ServerConfig:
@@ -168,9 +191,17 @@ def _remote(config: ServerConfig, entry: _Entry, variables: Mapping[str, str]) -
     for name, value in headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+\n[\t -~]*", f"{name}\n{value}", re.ASCII):
             raise ConfigError(f"the header {name!r} holds a character that HTTP does not allow")
-    texts = msgspec.structs.asdict(entry.oauth).items()
-    oauth = replace(entry.oauth, **{k: expand(v, variables) for k, v in texts if type(v) is str})
+    oauth = _expand_fields(entry.oauth, variables)
+    if oauth.unattended and not (oauth.issuer and oauth.client_id):
+        raise ConfigError("signing in with no browser needs `oauth.issuer` and `oauth.clientId`")
     return replace(config, url=url, headers=headers, oauth=oauth)
+
+
+def _expand_fields(value: Any, variables: Mapping[str, str]) -> Any:
+    if isinstance(value, Struct):
+        fields = msgspec.structs.asdict(value).items()
+        return replace(value, **{name: _expand_fields(item, variables) for name, item in fields})
+    return expand(value, variables) if isinstance(value, str) else value
 
 
 def _expand_values(

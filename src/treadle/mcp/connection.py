@@ -21,6 +21,7 @@ from treadle.llm.messages import Json
 from treadle.llm.text import clip
 from treadle.mcp.config import ServerConfig
 from treadle.mcp.failures import ClosedError, ForgottenError, RefusedError, ServerError, SignInError
+from treadle.mcp.host import Requests
 from treadle.mcp.listing import Listing, make_listing, mend_tool
 from treadle.mcp.oauth import SignIn
 from treadle.mcp.process import Process
@@ -30,6 +31,7 @@ from treadle.mcp.stdio import stdio_transport
 MAX_PAGES = 100
 MAX_ITEMS = 2000
 RELIST_PAUSE = 0.25
+_USER_REJECTED = -1  # the protocol's code for a request that the client will not answer
 _CHANGES = (
     types.ToolListChangedNotification,
     types.PromptListChangedNotification,
@@ -47,8 +49,13 @@ class Connection:
     _client: Client
 
     def __init__(
-        self, config: ServerConfig, process: Process | None, auth: SignIn | httpx2.Auth | None
+        self,
+        config: ServerConfig,
+        process: Process | None,
+        auth: SignIn | httpx2.Auth | None,
+        requests: Requests | None = None,
     ) -> None:
+        self._requests = requests
         self.failure: ServerError | None = None
         self._config = config
         self._process = process
@@ -110,7 +117,11 @@ class Connection:
         async def report(progress_so_far: float, total: float | None, message: str | None) -> None:
             count = f"{progress_so_far:g}" + (f" of {total:g}" if total else "")
             if progress:
-                await progress(f"{(message or count)[:500]}\n")
+                await progress(
+                    f"{message[:500]} ({count})\n"
+                    if message and total
+                    else f"{(message or count)[:500]}\n"
+                )
 
         callback: Any = report
         return await self._ask(self._client.call_tool(name, arguments, progress_callback=callback))
@@ -127,6 +138,12 @@ class Connection:
 
     async def get_prompt(self, name: str, arguments: dict[str, str]) -> Json:
         return await self._ask(self._client.get_prompt(name, arguments))
+
+    async def roots_changed(self) -> None:
+        # Since 2026 a server asks for the roots whenever it needs them.
+        if self._client.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            with suppress(Exception):  # a lost connection asks again when it is back
+                await self._client.session.send_notification(types.RootsListChangedNotification())
 
     async def _shake_hands(self, stack: AsyncExitStack) -> Client:
         """`initialize` comes first: many servers stall or exit on the newer `server/discover`."""
@@ -157,6 +174,7 @@ class Connection:
             middleware=[_mend_listings],
             cache=None,
             validate_tool_results=False,  # the call has happened, so its result must not be lost
+            **(_callbacks(self._requests) if self._requests else {}),
         )
 
     async def _hear(self, message: object) -> None:
@@ -204,7 +222,7 @@ class Connection:
             if not isinstance(failure, RefusedError):
                 self.lose(failure)
             raise failure from error
-        return result.model_dump(mode="json", by_alias=True, exclude_none=True)
+        return _as_json(result)
 
     def _explain(self, error: BaseException) -> ServerError:
         while isinstance(error, BaseExceptionGroup):
@@ -214,6 +232,32 @@ class Connection:
         if isinstance(error, AuthorizationRequiredError) and self._sign_in:
             self._sign_in.challenge = error.challenge or self._sign_in.challenge
         return explain(error, self._remote.status)
+
+
+def _callbacks(requests: Requests) -> dict[str, Any]:
+    """The SDK's callbacks for what a server may ask. Having one declares the capability."""
+
+    def callback(answer: Callable[[Json], Awaitable[Json]], shape: type[BaseModel]) -> Any:
+        async def respond(context: object, params: BaseModel | None = None) -> BaseModel:
+            try:
+                return shape.model_validate(await answer(_as_json(params) if params else {}))
+            except TreadleError as error:
+                return types.ErrorData(code=_USER_REJECTED, message=str(error))
+
+        return respond
+
+    async def roots(params: Json) -> Json:
+        return requests.roots()
+
+    return {
+        "list_roots_callback": callback(roots, types.ListRootsResult),
+        "elicitation_callback": callback(requests.elicit, types.ElicitResult),
+        "sampling_callback": callback(requests.sample, types.CreateMessageResult),
+    }
+
+
+def _as_json(model: BaseModel) -> Json:
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 async def _mend_listings(message: Any, call_next: Any) -> Any:

@@ -1,8 +1,10 @@
 """A server's content blocks as text and images that any provider accepts."""
 
 import base64
+import json
 import re
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from treadle.llm.messages import Image, Json
 from treadle.llm.text import clip, escape_surrogates, to_json
@@ -23,11 +25,29 @@ ImageCheck = Callable[[bytes, str], None]
 
 
 def tool_output(result: Json, check: ImageCheck) -> ToolOutput:
+    """A tool's result, with its structured content unless the text says the same."""
     blocks = result.get("content", [])
     structured = result.get("structuredContent")
-    if structured is not None and not any(block.get("text") for block in blocks):
+    if structured is not None and not _is_told(structured, blocks):
         blocks = [*blocks, {"type": "text", "text": to_json(structured).decode()}]
     return render(blocks, check, is_error=bool(result.get("isError")))
+
+
+def _is_told(structured: Any, blocks: list[Json]) -> bool:
+    """Whether the text already says what the structured result does."""
+    texts = [block["text"] for block in blocks if block.get("text")]
+    values = [_json_or_text(text) for text in texts]
+    readings = [*texts, *values, texts, values] if texts else []
+    # Servers wrap a result that is no object in one, under a key such as "result".
+    wrapped = list(structured.values()) if isinstance(structured, dict) else []
+    return structured in readings or (len(wrapped) == 1 and wrapped[0] in readings)
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def render(blocks: Iterable[Json], check: ImageCheck, *, is_error: bool = False) -> ToolOutput:

@@ -1,6 +1,7 @@
 """One server's listing as `Tool`s."""
 
 from treadle.llm.messages import Json
+from treadle.mcp.host import Host
 from treadle.mcp.listing import Listing, RemoteTool
 from treadle.mcp.names import full_names
 from treadle.mcp.server import McpServer
@@ -16,8 +17,11 @@ def object_of(**properties: str) -> Json:
     return {"type": "object", "properties": typed, "required": list(properties)}
 
 
-class Offer:
-    def __init__(self, server: McpServer, prefix: str) -> None:
+class ServerTools:
+    """The tools of `server`, each named with `prefix`. `host` answers the server's requests."""
+
+    def __init__(self, server: McpServer, prefix: str, host: Host | None = None) -> None:
+        self._host = host
         self.server = server
         self.prefix = prefix
         self._listing: Listing | None = None
@@ -25,6 +29,7 @@ class Offer:
 
     @property
     def tools(self) -> dict[str, Tool]:
+        """By full name, as of the latest listing."""
         if (listing := self.server.listing) is not self._listing and listing:
             names = full_names(self.prefix, (tool.name for tool in listing.tools))
             self._tools = {names[t.name]: self._tool(names[t.name], t) for t in listing.tools}
@@ -33,6 +38,7 @@ class Offer:
 
     @property
     def has_resources(self) -> bool:
+        """Whether the server listed any resource."""
         return bool(self.server.listing and self.server.listing.has_resources)
 
     @property
@@ -56,7 +62,9 @@ class Offer:
 
     def _tool(self, name: str, remote: RemoteTool) -> Tool:
         async def run(arguments: Json, ctx: RunContext) -> ToolOutput:
-            return await self.server.call_tool(remote.name, arguments, ctx.progress)
+            return await self.server.call_tool(
+                remote.name, arguments, ctx.progress, ctx=ctx, host=self._host
+            )
 
         return Tool(
             name,

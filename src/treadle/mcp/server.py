@@ -5,7 +5,7 @@ import contextlib
 import importlib
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -15,10 +15,11 @@ from treadle.llm.text import clip
 from treadle.mcp import content
 from treadle.mcp.config import ServerConfig, read_entry
 from treadle.mcp.failures import ClosedError, ForgottenError, RefusedError, ServerError, SignInError
+from treadle.mcp.host import Caller, Host, Requests
 from treadle.mcp.listing import Listing
 from treadle.mcp.process import Process
 from treadle.mcp.tokens import TokenFile
-from treadle.tools import ToolError, ToolOutput
+from treadle.tools import RunContext, ToolError, ToolOutput
 
 if TYPE_CHECKING:
     import httpx2
@@ -36,6 +37,8 @@ class McpServer:
 
     `cwd` is where a stdio server runs, and `variables` add to the environment for `${VAR}`.
     Sign-ins are kept in `token_folder`, or else in memory. `auth` replaces signing in.
+    With a `host`, the server is offered roots, elicitation and sampling. `environment` is what a
+    stdio server inherits, in place of a few harmless variables of this process.
     """
 
     def __init__(
@@ -47,6 +50,8 @@ class McpServer:
         variables: Mapping[str, str] | None = None,
         token_folder: Path | str | None = None,
         auth: "httpx2.Auth | None" = None,
+        host: Host | None = None,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
         self.name = name
         self.state: State = "idle"
@@ -56,6 +61,7 @@ class McpServer:
         self.started_at = 0.0  # by the monotonic clock
         self._token_folder = None if token_folder is None else Path(token_folder)
         self._auth = auth
+        self._requests = Requests(name, host) if host else None
         self._sign_in: SignIn | None = None
         self._process: Process | None = None
         self._connection: Connection | None = None
@@ -65,7 +71,7 @@ class McpServer:
         self._closed = False
         try:
             self.config = read_entry(
-                entry, Path(cwd).absolute(), {**os.environ, **(variables or {})}
+                entry, Path(cwd).absolute(), {**os.environ, **(variables or {})}, environment
             )
             self.state = "idle" if self.config else "disabled"
         except ConfigError as error:
@@ -104,7 +110,13 @@ class McpServer:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._settled.wait(), seconds)
 
+    async def roots_changed(self) -> None:
+        """Tell a connected server to ask for the host's roots again."""
+        if self._connection and self._requests:
+            await self._connection.roots_changed()
+
     async def reconnect(self) -> None:
+        """Stop it, start it again, and wait until it is ready or has failed."""
         await self._stop()
         self.start()
         await self.wait()
@@ -124,28 +136,44 @@ class McpServer:
             return await sign_in.logout()
 
     async def aclose(self) -> None:
+        """Stop it for good."""
         self._closed = True
         await self._stop()
 
     # Requests. Each connects if it must, and raises `ToolError`.
 
     async def call_tool(
-        self, name: str, arguments: Json, progress: Callable[[str], Awaitable[None]] | None = None
+        self,
+        name: str,
+        arguments: Json,
+        progress: Callable[[str], Awaitable[None]] | None = None,
+        *,
+        ctx: RunContext | None = None,
+        host: Host | None = None,
     ) -> ToolOutput:
-        result = await self._request(lambda c: c.call_tool(name, arguments, progress))
+        """Call a tool by the server's own name for it.
+
+        What the server asks meanwhile goes to `host`, or else to its own, together with `ctx`.
+        """
+        result = await self._request(
+            lambda c: c.call_tool(name, arguments, progress), Caller(host, ctx)
+        )
         return content.tool_output(result, self.check_image)
 
     async def list_resources(self) -> str:
+        """Its resources and resource templates, one a line."""
         faults: list[str] = []
         found = await self._request(lambda connection: connection.resources(faults))
         lines = [*map(content.describe_resource, found), *(f"Left out: {f}" for f in faults)]
         return clip("\n".join(lines), content.MAX_RESULT_CHARACTERS) or "It has no resources."
 
     async def read_resource(self, uri: str) -> ToolOutput:
+        """The text and images of one resource."""
         result = await self._request(lambda connection: connection.read_resource(uri))
         return content.render(result["contents"], self.check_image)
 
     async def get_prompt(self, name: str, arguments: dict[str, str]) -> ToolOutput:
+        """One of its prompts, filled in, as text and images."""
         result = await self._request(lambda connection: connection.get_prompt(name, arguments))
         blocks = []
         for message in result["messages"]:
@@ -155,16 +183,22 @@ class McpServer:
         return content.render(blocks, self.check_image)
 
     def unavailable(self) -> ToolError:
+        """The error for a request that cannot be sent, with the reason."""
         why = "is still connecting" if self.state == "connecting" else self.problem or "is off"
         return ToolError(f"The MCP server {self.name} {why}. Nothing was sent to it.")
 
-    async def _request(self, send: Callable[["Connection"], Awaitable[T]], again: bool = True) -> T:
+    async def _request(
+        self,
+        send: Callable[["Connection"], Awaitable[T]],
+        caller: Caller | None = None,
+        again: bool = True,
+    ) -> T:
         connection = await self._connected()
         subject = f"The MCP server {self.name}"
         assert self.config is not None
         unknown = "The outcome is unknown: check before you try again."
         try:
-            async with asyncio.timeout(self.config.call_seconds):
+            async with self._calling(caller or Caller(), self.config.call_seconds):
                 return await send(connection)
         except TimeoutError:
             limit = self.config.call_seconds
@@ -176,9 +210,20 @@ class McpServer:
             if isinstance(error, SignInError):
                 raise ToolError(f"{subject} {error}. The call was not carried out.") from error
             if again and isinstance(error, ForgottenError):
-                return await self._request(send, again=False)
+                return await self._request(send, caller, again=False)
             last_words = f"\nIts log ends: {self.log[-500:]}" if self.log else ""
             raise ToolError(f"{subject} {self.problem or error}. {unknown}{last_words}") from error
+
+    @contextlib.asynccontextmanager
+    async def _calling(self, caller: Caller, seconds: float) -> AsyncIterator[None]:
+        callers = self._requests.callers if self._requests else []
+        callers.append(caller)
+        try:
+            async with asyncio.timeout(seconds) as caller.deadline:
+                yield
+        finally:
+            caller.deadline = None
+            callers.remove(caller)
 
     async def _connected(self) -> "Connection":
         if self._connection and self._connection.failure:
@@ -215,7 +260,7 @@ class McpServer:
         await _import_sdk()
         from treadle.mcp.connection import Connection
 
-        connection = Connection(config, self._process, self._auth or self._oauth())
+        connection = Connection(config, self._process, self._auth or self._oauth(), self._requests)
         try:
             async with asyncio.timeout(config.startup_seconds) as deadline, connection.opened():
                 self.listing = await connection.listing()

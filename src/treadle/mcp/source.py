@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from treadle.errors import ConfigError
 from treadle.llm.messages import Block, Json, ToolUse
 from treadle.llm.text import to_json
+from treadle.mcp.host import Host
 from treadle.mcp.names import prefixes
-from treadle.mcp.offer import LIST_RESOURCES, READ_RESOURCE, Offer, object_of
+from treadle.mcp.offer import LIST_RESOURCES, READ_RESOURCE, ServerTools, object_of
 from treadle.mcp.search import MAX_NAME_CHARACTERS, search, some_names
 from treadle.mcp.server import McpServer
 from treadle.runner import Inbox, PromptSource
@@ -32,6 +33,7 @@ class McpTools(ToolSource, Inbox, PromptSource):
     The first listing waits up to `wait` seconds for them. With more than `max_listed` tools, or a
     server yet to connect, the model gets `tool_search` and `call_tool`. As an inbox this tells it
     of late and changed tools, and as a prompt source it passes on the servers' instructions.
+    `host` answers what the servers ask during its calls.
     """
 
     def __init__(
@@ -40,14 +42,17 @@ class McpTools(ToolSource, Inbox, PromptSource):
         *,
         wait: float = 4,
         max_listed: int = 30,
+        host: Host | None = None,
     ) -> None:
         if isinstance(servers, Mapping):
-            servers = [McpServer(name, entry) for name, entry in servers.items()]
+            servers = [McpServer(name, entry, host=host) for name, entry in servers.items()]
         ordered = sorted(servers, key=lambda server: server.name)
         self.servers = {server.name: server for server in ordered}
         if len(self.servers) < len(ordered):
             raise ConfigError("two MCP servers have the same name")
-        self.offers = {n: Offer(self.servers[n], p) for n, p in prefixes(self.servers).items()}
+        self.offers = {
+            n: ServerTools(self.servers[n], p, host) for n, p in prefixes(self.servers).items()
+        }
         self._wait = wait
         self._max_listed = max_listed
 
@@ -64,6 +69,7 @@ class McpTools(ToolSource, Inbox, PromptSource):
             await server.wait(max(0, server.started_at + seconds - time.monotonic()))
 
     async def aclose(self) -> None:
+        """Stop every server."""
         await asyncio.gather(*(server.aclose() for server in self.servers.values()))
 
     async def __aenter__(self) -> Self:
@@ -124,7 +130,7 @@ class McpTools(ToolSource, Inbox, PromptSource):
     def _all_tools(self) -> list[Tool]:
         return [tool for offer in self.offers.values() for tool in offer.tools.values()]
 
-    def _news(self, offer: Offer, known: bool, ctx: RunContext) -> str:
+    def _news(self, offer: ServerTools, known: bool, ctx: RunContext) -> str:
         listed = {spec.name: spec for spec in ctx.conversation.tools}
         fresh = [name for name, tool in offer.tools.items() if listed.get(name) != tool.spec]
         gone = [n for n in listed if n.startswith(offer.prefix) and n not in offer.tools]
@@ -140,7 +146,7 @@ class McpTools(ToolSource, Inbox, PromptSource):
             lines.append(f"New or changed, and listed from the next context: {some_names(fresh)}.")
         return "\n".join([*lines, "" if known else _instructions(offer.server)]).rstrip()
 
-    async def _find(self, offer: Offer, name: str) -> Tool:
+    async def _find(self, offer: ServerTools, name: str) -> Tool:
         server = offer.server
         if server.listing is None:
             server.start()

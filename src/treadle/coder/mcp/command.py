@@ -12,8 +12,7 @@ from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError, TreadleError
 from treadle.llm import Notice
 from treadle.llm.text import escape_controls
-from treadle.mcp import McpServer, McpTools
-from treadle.mcp.offer import Offer
+from treadle.mcp import McpServer, McpTools, ServerTools
 
 REPORT_WAIT = 10
 LOG_LINES = 8
@@ -53,7 +52,7 @@ async def mcp_command(session: CodingSession, tools: McpTools | None, arguments:
     return _report(offer)
 
 
-def _named(tools: McpTools, name: str) -> Offer:
+def _named(tools: McpTools, name: str) -> ServerTools:
     if name not in tools.offers:
         known = ", ".join(tools.offers)
         raise ConfigError(
@@ -72,7 +71,7 @@ def _show(session: CodingSession, server: McpServer, url: str) -> None:
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
 
-def _report(offer: Offer, *, in_full: bool = False) -> str:
+def _report(offer: ServerTools, *, in_full: bool = False) -> str:
     server = offer.server
     assert isinstance(server, DeclaredServer)
     details = [_target(server)]

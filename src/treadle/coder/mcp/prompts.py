@@ -9,10 +9,7 @@ from treadle.coder.turn import Turn
 from treadle.errors import ConfigError
 from treadle.llm import Text
 from treadle.llm.text import strip_controls
-from treadle.mcp import McpServer, McpTools
-from treadle.mcp.listing import RemotePrompt
-from treadle.mcp.names import full_names
-from treadle.mcp.offer import Offer
+from treadle.mcp import McpServer, McpTools, RemotePrompt, ServerTools, full_names
 
 _WORD = r"""(?:([\w-]+)=)?(?:"([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+))"""
 
@@ -41,13 +38,13 @@ class Prompts:
         return None
 
 
-def _prompts(offer: Offer) -> dict[str, RemotePrompt]:
+def _prompts(offer: ServerTools) -> dict[str, RemotePrompt]:
     prompts = offer.server.listing.prompts if offer.server.listing else []
     names = full_names(offer.prefix, (prompt.name for prompt in prompts))
     return {names[prompt.name]: prompt for prompt in prompts}
 
 
-async def _run(offer: Offer, name: str, arguments: str) -> Answer:
+async def _run(offer: ServerTools, name: str, arguments: str) -> Answer:
     server = offer.server
     server.start()
     await server.wait()
