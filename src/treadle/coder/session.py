@@ -21,7 +21,7 @@ from treadle.errors import ConfigError, TreadleError, describe_error
 from treadle.llm import Block, Conversation, Effort, Event, Notice, Provider, Usage
 from treadle.llm.messages import new_id
 from treadle.review import Reviewer
-from treadle.runner import CancelHandle, Prompt, Result, Runner, RunOptions, Steering
+from treadle.runner import CancelHandle, Inbox, Prompt, Result, Runner, RunOptions, Steering
 from treadle.runner.events import Done, RunStart, UsageReport
 from treadle.runner.run import blocks_of, cause_of, require_price
 from treadle.tools import Budget, Limits, RunContext
@@ -160,13 +160,13 @@ class CodingSession:
         proceed: Proceed = self._run_model
         for wrapper in reversed(self.parts.wrappers):
             proceed = functools.partial(_wrap, wrapper, proceed)
-        return await self._perform(turn, proceed)
+        return await self.perform(turn, proceed)
 
     async def compact(self, focus: str = "") -> Result[Any]:
         async def proceed(turn: Turn) -> Result[Any]:
             return await self._runner().compact(focus, **self._run_options(turn))
 
-        return await self._perform(Turn([]), proceed)
+        return await self.perform(Turn([]), proceed)
 
     async def clear(self) -> None:
         """Start a new, empty context."""
@@ -217,12 +217,14 @@ class CodingSession:
             await self._idle.wait()
 
     async def set_model(self, model: str | Provider) -> None:
-        self.require_idle()
+        """Use another model: in a running turn, from its next round."""
+        if self.busy and self.limits.cost is not None:
+            await require_price(self.models.get(model) if isinstance(model, str) else model)
         self.models.choose(model)
         await self.save()
 
     async def set_effort(self, effort: Effort | None) -> None:
-        self.require_idle()
+        """Change how hard the model thinks: in a running turn, from its next round."""
         self.effort = effort
         await self.save()
 
@@ -248,7 +250,8 @@ class CodingSession:
 
     # Turns
 
-    async def _perform(self, turn: Turn, proceed: Proceed) -> Result[Any]:
+    async def perform(self, turn: Turn, proceed: Proceed) -> Result[Any]:
+        """Run `proceed` as a turn, with a budget and a way to cancel it, but with no wrappers."""
         provider = self.models.get()
         if self.limits.cost is not None:
             await require_price(provider)
@@ -282,19 +285,21 @@ class CodingSession:
 
     def _runner(self) -> Runner:
         parts = self.parts
-        return Runner(
+        choice = _FollowChoice(self)
+        choice.runner = Runner(
             self.models.get(),
             system=parts.system,
             tools=parts.tools,
             guardrails=parts.guardrails,
             reviewer=self.reviewer,
-            inboxes=[*parts.inboxes, self.steering],
+            inboxes=[choice, *parts.inboxes, self.steering],
             compactor=parts.compactor,
             gates=parts.gates,
             sinks=[self],
             limits=Limits(rounds=None),  # the turn's budget holds the limits
             effort=self.effort,
         )
+        return choice.runner
 
     def _run_options(self, turn: Turn) -> RunOptions:
         return RunOptions(
@@ -316,6 +321,19 @@ class CodingSession:
             except TreadleError as error:
                 self.steering.send(*blocks)
                 self.warn(str(error))
+
+
+class _FollowChoice(Inbox):
+    """As each round starts, gives a runner the model and effort that the session has by then."""
+
+    def __init__(self, session: CodingSession) -> None:
+        self.runner: Runner
+        self._session = session
+
+    async def take(self, ctx: RunContext) -> list[Block]:
+        self.runner.provider = ctx.provider = self._session.models.get()
+        self.runner.effort = self._session.effort
+        return []
 
 
 async def _wrap(wrapper: TurnWrapper, proceed: Proceed, turn: Turn) -> Result[Any]:

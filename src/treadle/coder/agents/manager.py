@@ -1,5 +1,6 @@
 """A session's children: starting each with the session's own seams, and seeing it to its end."""
 
+import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
@@ -15,8 +16,9 @@ from treadle.coder.session import CodingSession
 from treadle.coder.store import Store
 from treadle.coder.tasks import on_behalf_of
 from treadle.coder.worktrees import worktrees_of
+from treadle.coder.worktrees.preparing import workspace_in
 from treadle.errors import describe_error
-from treadle.llm import Conversation, Notice
+from treadle.llm import Conversation, Notice, Provider
 from treadle.llm.text import clip
 from treadle.runner import Result, Runner
 from treadle.spawn.child import (
@@ -32,6 +34,7 @@ from treadle.tools import Limits, RunContext, ToolError, ToolOutput
 
 MAX_DEPTH = 2
 MAX_RUNNING = 16  # for each parent; also the most calls of one reply that run together
+_NO_PARENT = ""  # of a child that a feature launched; None is the main agent
 
 
 class _Job(Struct, frozen=True):
@@ -58,6 +61,8 @@ class SubagentManager:
         self._session = session
         self._on_start = on_start
         self._members: dict[str, _Member] = {}
+        #: For each child that the main agent waits for, what ends that wait early.
+        self._foreground: set[asyncio.Future[None]] = set()
 
     async def delegate(
         self, definition: Definition, prompt: str, background: bool, isolated: bool, ctx: RunContext
@@ -71,23 +76,76 @@ class SubagentManager:
             raise ToolError("Denied: plan mode makes no worktree. Call task without isolation.")
         isolated = isolated or (definition.isolated and session.mode != "plan")
         work = functools.partial(self._work, _Job(definition, prompt, isolated, depth, ctx))
-        child = Child(self._new_id(ctx), describe_task(definition.name, prompt), work, session.emit)
+        child = Child(
+            self._new_id(ctx.conversation),
+            describe_task(definition.name, prompt),
+            work,
+            session.emit,
+        )
         self._members[child.id] = _Member(child, parent, depth)
-        if background or definition.background:
-            session.tasks.add(child)
-            self.inbox.expect(child, ctx)
-            if parent is None:
-                child.task.add_done_callback(lambda _: self._announce(child))
-            return ToolOutput(receipt(child), details={"task": child.id})
-        try:
-            await child.wait()
-        finally:
-            await child.stop()
-        del self._members[child.id]
-        return ToolOutput(child.report(), child.state != "completed", details={"task": child.id})
+        if not (background or definition.background) and await self._wait_for(child, parent):
+            del self._members[child.id]
+            failed = child.state != "completed"
+            return ToolOutput(child.report(), failed, details={"task": child.id})
+        session.tasks.add(child)
+        self.inbox.expect(child, ctx)
+        if parent is None:
+            child.task.add_done_callback(lambda _: self._announce(child))
+        return ToolOutput(receipt(child), details={"task": child.id})
+
+    def send_to_background(self) -> bool:
+        """Let the main agent go on without the children that it waits for. False if none."""
+        waits = [wait for wait in self._foreground if not wait.done()]
+        for wait in waits:
+            wait.set_result(None)
+        return bool(waits)
+
+    def launch(
+        self,
+        definition: Definition,
+        description: str,
+        work: Callable[[Child, Runner], Awaitable[Result[Any]]],
+        *,
+        model: Provider,
+        prefix: str,
+    ) -> Child:
+        """Start a child that no tool call asked for. `work` gets its runner, and may run it often.
+
+        Its id starts with `prefix`. The caller waits for it, or stops it.
+        """
+
+        async def live(child: Child) -> Result[Any]:
+            try:
+                with on_behalf_of(child.id):
+                    return await work(child, self._runner(definition, model, 1, child))
+            finally:
+                await stop_all(self._children_of(child.id))
+
+        session = self._session
+        child = Child(self._new_id(session.conversation, prefix), description, live, session.emit)
+        self._members[child.id] = _Member(child, _NO_PARENT, 1)
+        return child
+
+    async def opening_notes(self, workspace: Workspace) -> list[str]:
+        """What hooks have to tell a child that starts in `workspace`."""
+        return [note for callback in self._on_start if (note := await callback(workspace))]
 
     async def stop(self) -> None:
         await stop_all([member.child for member in self._members.values()])
+
+    async def _wait_for(self, child: Child, parent: str | None) -> bool:
+        """False if the person sent it to the background first. Cancelling the wait stops it."""
+        sent_away: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        if parent is None:
+            self._foreground.add(sent_away)
+        try:
+            await asyncio.wait([child.task, sent_away], return_when=asyncio.FIRST_COMPLETED)
+        except BaseException:
+            await child.stop()
+            raise
+        finally:
+            self._foreground.discard(sent_away)
+        return child.task.done()
 
     def _announce(self, child: Child) -> None:
         if child.state != "cancelled":  # whoever stopped it does not want a turn for that
@@ -105,12 +163,14 @@ class SubagentManager:
     def _children_of(self, parent: str | None) -> list[Child]:
         return [member.child for member in self._members.values() if member.parent == parent]
 
-    def _new_id(self, ctx: RunContext) -> str:
+    def _new_id(self, conversation: Conversation, prefix: str = "agent") -> str:
         """One that no transcript of this session has, since it may have been resumed."""
         store = self._session.get(Store)
         while True:
-            child_id = self._session.tasks.new_id("agent")
-            if not (store.child_path(child_id).exists() or child_id in ctx.state(OWED)):
+            child_id = self._session.tasks.new_id(prefix)
+            if not (
+                store.child_path(child_id).exists() or child_id in conversation.state.get(OWED, {})
+            ):
                 return child_id
 
     async def _work(self, job: _Job, child: Child) -> Result[Any]:
@@ -126,9 +186,7 @@ class SubagentManager:
         session = self._session
         message = f"{child.description.partition('] ')[2]}\n\nLeft by the subagent {child.id}.\n"
         async with worktrees_of(session.project).lend(origin.root, message) as lease:
-            cwd = (lease.path / origin.cwd.relative_to(origin.root)).resolve()
-            inside = cwd.is_dir() and cwd.is_relative_to(lease.path)
-            workspace = replace(origin, root=lease.path, cwd=cwd if inside else lease.path)
+            workspace = workspace_in(lease.path, origin, session.project.root)
             note = (
                 f"You work in your own checkout, on the branch {lease.branch}. For a path below "
                 f"{origin.root}, use the same one below {lease.path}. Stay on the branch; what you "
@@ -148,12 +206,12 @@ class SubagentManager:
         return replace(result, text=f"{answer}\n\n{lease.summary}".lstrip())
 
     async def _run(self, job: _Job, child: Child, workspace: Workspace, *notes: str) -> Result[Any]:
-        runner = self._runner(job, child)
+        session = self._session
+        model = model_for(job.definition, session, job.parent.provider or session.models.get())
+        runner = self._runner(job.definition, model, job.depth, child)
         conversation = Conversation(notes=list(notes))
         async with child.cancel.scope(job.parent.budget.seconds_left):
-            for callback in self._on_start:
-                if context := await callback(workspace):
-                    conversation.notes.append(context)
+            conversation.notes += await self.opening_notes(workspace)
         try:
             return await runner.run(
                 job.prompt,
@@ -165,14 +223,13 @@ class SubagentManager:
         finally:
             await stop_all(self._children_of(child.id))
 
-    def _runner(self, job: _Job, child: Child) -> Runner:
+    def _runner(self, definition: Definition, model: Provider, depth: int, child: Child) -> Runner:
         session = self._session
         parts = self._session.parts
-        definition = job.definition
         return Runner(
-            model_for(definition, session, job.parent.provider or session.models.get()),
+            model,
             system=[*parts.system, BRIEFING, definition.prompt],
-            tools=ChildTools(session, definition, may_delegate=job.depth < MAX_DEPTH),
+            tools=ChildTools(session, definition, may_delegate=depth < MAX_DEPTH),
             guardrails=[OnlyCommands(definition.commands), *parts.guardrails],
             reviewer=ChildReviewer(child.id, session.reviewer),
             inboxes=parts.inboxes,

@@ -41,9 +41,7 @@ class Agents(ToolSource, Inbox):
         """Give a self-contained job to a subagent, which sees only `prompt`. Adjacent calls run
         in parallel. With isolation "worktree" it works on a new git branch from HEAD."""
         definition = (self._catalog or self._load()).find(agent)
-        return await self._manager.delegate(
-            definition, prompt, background, isolation != "none", ctx
-        )
+        return await self.manager.delegate(definition, prompt, background, isolation != "none", ctx)
 
     async def list_tools(self, ctx: RunContext) -> list[Tool]:
         definitions = self._load().definitions.values()
@@ -59,13 +57,13 @@ class Agents(ToolSource, Inbox):
         return (self.task, call) if call.name == "task" else None
 
     async def take(self, ctx: RunContext) -> list[Block]:
-        return await self._manager.inbox.take(ctx) if _is_owed(ctx) else []
+        return await self.manager.inbox.take(ctx) if _is_owed(ctx) else []
 
     def expecting(self, ctx: RunContext) -> bool:
-        return _is_owed(ctx) and self._manager.inbox.expecting(ctx)
+        return _is_owed(ctx) and self.manager.inbox.expecting(ctx)
 
     async def wait(self, ctx: RunContext) -> None:
-        await self._manager.inbox.wait(ctx)
+        await self.manager.inbox.wait(ctx)
 
     async def wrap_turn(self, turn: Turn, proceed: Proceed) -> Result[Any]:
         """With nobody there between turns, a turn that is cut short takes its children with it."""
@@ -75,8 +73,12 @@ class Agents(ToolSource, Inbox):
             return result
         finally:
             paused = result is not None and result.reason == "paused"
-            if not (self._session.options.interactive or paused) and "_manager" in vars(self):
-                await self._manager.stop()
+            if not (self._session.options.interactive or paused) and "manager" in vars(self):
+                await self.manager.stop()
+
+    def send_to_background(self) -> bool:
+        """Let the main agent go on without the children that it waits for. False if none."""
+        return "manager" in vars(self) and self.manager.send_to_background()
 
     async def report(self, arguments: str) -> Answer:
         catalog = self._catalog = discover(self._session)
@@ -92,7 +94,8 @@ class Agents(ToolSource, Inbox):
         return catalog
 
     @cached_property
-    def _manager(self) -> "SubagentManager":
+    def manager(self) -> "SubagentManager":
+        """It starts, tracks and stops the children."""
         from treadle.coder.agents.manager import SubagentManager
 
         manager = SubagentManager(self._session, self.on_start)

@@ -11,8 +11,10 @@ async def install(session: CodingSession) -> None:
     model = ModelCommands(session)
     for command in (
         Command("help", "List the commands", general.help, while_busy=True),
-        Command("model", "Choose the model", model.model, "[provider/model]"),
-        Command("effort", "Choose how hard the model thinks", model.effort, "[level]"),
+        Command("model", "Choose the model", model.model, "[provider/model]", while_busy=True),
+        Command(
+            "effort", "Choose how hard the model thinks", model.effort, "[level]", while_busy=True
+        ),
         Command("mode", "Choose what runs without asking", general.mode, "[mode]", while_busy=True),
         Command("cost", "Show this session's tokens and cost", general.cost, while_busy=True),
         Command("clear", "Empty the context, in the same session", general.clear),

@@ -27,7 +27,9 @@ class ModelCommands:
                 return Answer(text="Model" if choices else "No model was found.", choices=choices)
             case [spec]:
                 await session.set_model(spec)
-                return Answer(text=f"Model: {session.models.name}. Add --save to keep it.")
+                return Answer(
+                    text=f"Model: {session.models.name}{self._when}. Add --save to keep it."
+                )
             case [spec, "--save"] | ["--save", spec]:
                 await session.set_model(spec)
                 config.save_personal({"model": spec})
@@ -42,7 +44,11 @@ class ModelCommands:
         if arguments not in EFFORTS:
             raise ConfigError(f"there is no effort {arguments!r}: use {', '.join(EFFORTS)}")
         await session.set_effort(EFFORTS[arguments])
-        return Answer(text=f"Effort: {arguments}")
+        return Answer(text=f"Effort: {arguments}{self._when}")
+
+    @property
+    def _when(self) -> str:
+        return ", from the next round" if self._session.busy else ""
 
     async def _available(self) -> list[tuple[str, str]]:
         """The models in use, then all that each ready provider offers, with where each is from."""
