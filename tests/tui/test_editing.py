@@ -5,10 +5,10 @@ import random
 import pytest
 from rich.cells import cell_len
 
+from treadle.coder.completion import fuzzy
 from treadle.tui.editor import Editor
 from treadle.tui.history import MAX_READ_BYTES, History
 from treadle.tui.keys import Key, KeyDecoder
-from treadle.tui.menus import fuzzy
 
 
 def decode(*reads):

@@ -1,8 +1,6 @@
 """Lists to choose from: matching what was typed, and their rows."""
 
-import heapq
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -10,21 +8,6 @@ from rich.text import Text
 from treadle.tui.lines import Rows, fit, one_line, row
 
 POINTER = "❯ "  # noqa: RUF001
-
-
-def fuzzy(query: str, names: Iterable[str], limit: int) -> list[str]:
-    """The names that hold the query's characters in order, the likeliest first."""
-    query = query.lower()
-    # Each gap stops at the next wanted character, so matching never backtracks.
-    holds = re.compile("".join(f"[^{re.escape(c)}]*+{re.escape(c)}" for c in query), re.I).match
-
-    def rank(name: str) -> tuple[bool, bool, bool, int, str]:
-        lowered = name.lower()
-        base = lowered.rstrip("/").rpartition("/")[2]
-        starts = base.startswith(query) or lowered.startswith(query)
-        return not starts, query not in lowered, not holds(base), len(name), name
-
-    return heapq.nsmallest(limit, filter(holds, names), key=rank)
 
 
 def menu_rows(items: Sequence[tuple[str, str]], chosen: int | None, width: int, limit: int) -> Rows:
