@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 from tests.support.model_server import call
 
 
@@ -49,6 +51,22 @@ def test_always_saves_a_rule_or_says_why_not(asking, model, treadle):
     assert (answer["allowed"], answer["persisted"]) == (True, False)
     assert saved.name in answer["error"]
     assert outcomes(asking) == ["allowed", "allowed"]
+
+
+def test_always_saves_a_rule_only_if_it_is_the_answer_that_counts(asking, model, treadle):
+    for name in ("touch", "mkdir", "mkfifo", "rmdir", "unlink", "chmod"):
+        model.play(call("bash", command=f"{name} thing"))
+        asking.post("/prompt", text="Run")
+        route = f"/permissions/{asking.pending()['id']}"
+        with ThreadPoolExecutor() as pool:
+            always = pool.submit(asking.post, route, allow=True, always=True)
+            deny = pool.submit(asking.post, route, allow=False)
+        asking.settle()
+
+        statuses = (always.result().status_code, deny.result().status_code)
+        assert statuses in ((200, 404), (404, 204))
+        files = (treadle.config_path.parent / "projects").rglob("*.json")
+        assert any(name in file.read_text() for file in files) == (statuses == (200, 404))
 
 
 def test_a_review_expires_with_its_turn(asking, model, project):

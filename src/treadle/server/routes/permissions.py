@@ -1,5 +1,7 @@
 """The reviews that wait, and their answers."""
 
+import asyncio
+
 from treadle.coder.permissions.service import Remembering
 from treadle.errors import ConfigError
 from treadle.server.bodies import Decide, Permissions, Remembered
@@ -31,8 +33,10 @@ async def answer_permission(call: Call, body: Decide) -> Remembered | None:
     elif body.patch:
         reviews.answer(request.edit(body.patch, body.reason))
     elif body.always:
-        problem = await session.get(Remembering).remember(request)
-        reviews.answer(reviews.find(request.id).approve(body.reason))  # unless it ended meanwhile
+        # The request is settled before the rule is saved, so no other answer can come between.
+        saving = asyncio.create_task(session.get(Remembering).remember(request))
+        reviews.answer(request.approve(body.reason), after=saving)
+        problem = await asyncio.shield(saving)
         return Remembered(True, problem is None, problem)
     else:
         reviews.answer(request.approve(body.reason))
