@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import re
-import resource
 import secrets
 import socket
 import sys
@@ -16,14 +15,13 @@ from treadle.coder.options import Options
 from treadle.coder.project import Project
 from treadle.errors import ConfigError, TreadleError
 from treadle.server.app import create_app
+from treadle.server.connections import BoundedConnection, max_connections, raise_file_limit
 from treadle.server.gate import is_loopback, split_host
 from treadle.server.sessions import Sessions
 from treadle.signals import on_stop_signals
 
 #: How long clients get to read their last events, once every session is closed.
 GRACE_SECONDS = 2
-#: A session holds its file, its streams and its sandbox's pipes. macOS starts with 256.
-OPEN_FILES = 10240
 
 
 async def run_server(
@@ -33,7 +31,7 @@ async def run_server(
     if token is not None and not re.fullmatch(r"[!-~]+", token):
         raise ConfigError("the token must be ASCII letters, digits and punctuation, and not empty")
     token = token or secrets.token_urlsafe(32)
-    _allow_many_files()
+    raise_file_limit()
     async with contextlib.aclosing(Project()) as project:
         sessions = Sessions(project, options, max_sessions)
         with _listen(address, allow_remote) as listener:
@@ -41,6 +39,9 @@ async def run_server(
                 create_app(sessions, token, allow_remote=allow_remote),
                 lifespan="off",
                 ws="none",
+                http=BoundedConnection,
+                # This many are accepted at once, before any of them is counted against the limit.
+                backlog=max(min(max_connections() // 8, 100), 1),
                 proxy_headers=False,
                 server_header=False,
                 timeout_keep_alive=75,  # clients give up an idle connection before we do
@@ -59,6 +60,8 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        for listener in sockets or []:
+            listener.listen(socket.SOMAXCONN)  # those that the kernel holds for us cost no file
         print(json.dumps(self._ready), flush=True)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -112,11 +115,3 @@ def _listen(address: str, allow_remote: bool) -> socket.socket:
 def _url(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _allow_many_files() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
-    if 0 <= soft < wanted:
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -10,6 +10,7 @@ from treadle.coder.models import SessionModels
 from treadle.coder.options import Options
 from treadle.coder.project import Project
 from treadle.coder.store import find_session, list_sessions
+from treadle.server.connections import file_limit, has_files_for_a_session
 from treadle.server.loaded import LoadedSession
 from treadle.server.refusal import RefusedError
 from treadle.server.reviews import PendingReviews
@@ -46,6 +47,12 @@ class Sessions:
                 "too_many",
                 f"{self.limit} sessions are loaded, which is the limit: "
                 "DELETE one to unload it, or raise --max-sessions",
+            )
+        if not has_files_for_a_session():
+            raise RefusedError(
+                "too_many",
+                f"the limit of {file_limit()} open files leaves no room for another session: "
+                "unload one, or raise `ulimit -n` and start the server again",
             )
 
     async def open(self, options: Options) -> tuple[LoadedSession, bool]:
