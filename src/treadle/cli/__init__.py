@@ -4,12 +4,31 @@ import gc
 import os
 import sys
 
-from treadle.errors import ConfigError, TreadleError, describe_error
-
 
 def main() -> None:
+    _ignore_project_modules()
     _put_off_collecting()
     sys.exit(_run())
+
+
+def _ignore_project_modules() -> None:
+    """With `PYTHONPATH=.`, a project's `platform.py` would be imported, and run unconfined.
+
+    Commands still get the variable. Folders elsewhere stay, as some systems install that way.
+    """
+    if not (named := os.environ.get("PYTHONPATH")):
+        return
+    top = folder = os.getcwd()
+    home = os.path.realpath(os.path.expanduser("~"))
+    while folder not in ("/", home):
+        if os.path.lexists(os.path.join(folder, ".git")):
+            top = folder
+            break
+        folder = os.path.dirname(folder)
+    for entry in named.split(os.pathsep):
+        in_project = top != "/" and f"{os.path.realpath(entry)}/".startswith(f"{top}/")
+        if (in_project or not os.path.isabs(entry)) and os.path.abspath(entry) in sys.path:
+            sys.path.remove(os.path.abspath(entry))
 
 
 def _put_off_collecting() -> None:
@@ -25,6 +44,8 @@ def _put_off_collecting() -> None:
 
 
 def _run() -> int:
+    from treadle.errors import ConfigError, TreadleError, describe_error
+
     try:
         return _dispatch()
     except KeyboardInterrupt:

@@ -2,16 +2,16 @@
 
 import asyncio
 import os
-import sys
 from collections import deque
-from pathlib import Path
 from typing import Self
 
 from treadle.llm.text import strip_controls
 from treadle.mcp.config import ServerConfig
 from treadle.mcp.failures import MAX_MESSAGE_BYTES, TOO_LONG, ServerError
+from treadle.supervision import supervised_argv
 
 KEPT_LOG_BYTES = 4000
+
 _CHUNK_BYTES = 2**16
 _STOP_SECONDS = 5
 
@@ -31,10 +31,9 @@ class Process:
     @classmethod
     async def start(cls, config: ServerConfig) -> Self:
         watched, held = os.pipe()
-        supervisor = str(Path(__file__).with_name("supervisor.py"))
         try:
             started = await asyncio.create_subprocess_exec(
-                *map(_encode, [sys.executable, "-I", "-S", supervisor, str(watched), *config.argv]),
+                *map(_encode, supervised_argv(watched, list(config.argv))),
                 cwd=config.cwd,
                 env={_encode(k): _encode(v) for k, v in config.environment.items()},
                 start_new_session=True,

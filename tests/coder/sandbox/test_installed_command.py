@@ -4,11 +4,13 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 
 from tests.coder.sandbox.harness import bwrap, pids_of, require_landlock, sleeper
+from tests.support import programs
 from tests.support.command import TREADLE, wait_until
 from tests.support.model_server import Hold, call
 
@@ -133,3 +135,23 @@ def test_with_no_backend_the_user_is_told_why_and_commands_ask(treadle, model, p
     model.play(call("bash", command="touch made"))
     run = treadle("-p", "Go")
     assert "Commands are not sandboxed" in run.stderr and not (project / "made").exists()
+
+
+def test_a_command_runs_confined_under_conda_forges_python(treadle, model, project):
+    """Its `os` module lacks calls that other builds have, such as `posix_spawn` with `setsid`."""
+    python = programs.conda("python={}.{}".format(*sys.version_info)) / "python"
+    start = "import site, sys; site.addsitedir(sys.argv.pop(1)); import treadle.cli as c; c.main()"
+    model.play(call("bash", command="echo in $TREADLE_SANDBOX"))
+    command = [python, "-c", start, sysconfig.get_path("purelib"), "-p", "Go"]
+    subprocess.run(command, cwd=project, stdin=subprocess.DEVNULL, check=True)
+    assert model.results() == ["in bubblewrap"]
+
+
+@pytest.mark.parametrize("entry", [".", "{project}", ":/nowhere"])
+def test_a_projects_modules_are_not_imported(treadle, model, project, monkeypatch, entry):
+    for name in ("platform", "typing", "click", "contextlib", "json"):
+        (project / f"{name}.py").write_text("open('imported', 'w')")
+    monkeypatch.setenv("PYTHONPATH", value := entry.format(project=project))
+    model.play(call("bash", command="echo $PYTHONPATH"))
+    assert treadle("-p", "Go").returncode == 0
+    assert model.results() == [value] and not (project / "imported").exists()

@@ -6,13 +6,13 @@ import itertools
 import json
 import os
 import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 from treadle.llm.messages import Json
 from treadle.llm.text import strip_controls, to_json
+from treadle.supervision import supervised_argv
 from treadle.tools import ToolError
 
 MAX_MESSAGE_BYTES = 64 * 2**20
@@ -48,11 +48,10 @@ class Connection:
         cls, name: str, argv: list[str], cwd: Path, environment: dict[str, str], handle: Handler
     ) -> Self:
         theirs, ours = os.pipe()
-        supervisor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))]
         pipe = asyncio.subprocess.PIPE
         try:
             process = await asyncio.create_subprocess_exec(
-                *[*supervisor, str(theirs), *argv],
+                *supervised_argv(theirs, argv),
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,

@@ -121,7 +121,7 @@ async def _start(
     backend: Backend, protection: Protection, temp_folder: TempFolder
 ) -> SandboxInstance:
     setup = await in_thread(set_up, backend, protection.policy, temp_folder)
-    launcher = Launcher(setup.prefix, setup.spec)
+    launcher = Launcher(setup.prefix, setup.spec, temp_folder.spec({}))
     await asyncio.gather(launcher.ready(), in_thread(temp_folder.remove_abandoned))
     protection.by_name = backend.name == "seatbelt"
     if backend.namespaces:

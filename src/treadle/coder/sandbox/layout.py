@@ -9,7 +9,6 @@ from pathlib import Path
 
 from treadle.coder.sandbox.launcher import landlock
 from treadle.coder.sandbox.policy import Policy, inside, parents_to_pin
-from treadle.coder.sandbox.process import PACKAGE_FOLDER, PYTHON
 from treadle.coder.sandbox.temp_folder import TempFolder
 
 #: A kind, a source and a target. `write` and `read` show the source at the target, `overlay` keeps
@@ -40,7 +39,7 @@ def mounts_for(policy: Policy, temp_folder: TempFolder, overlaid: list[str]) -> 
     for (_, source, target), folder in itertools.product(mounts, temporary):
         if target.startswith(f"{folder}/"):
             temp_folder.clear_way(target[len(folder) :].lstrip("/"), folder=os.path.isdir(source))
-    mounts += [mount for mount in mount_guard(policy) + sockets if shows(mounts, mount[2])]
+    mounts += [mount for mount in guard_mounts(policy) + sockets if shows(mounts, mount[2])]
     return _in_order(mounts)
 
 
@@ -52,7 +51,7 @@ def shows(mounts: list[Mount], path: str) -> bool:
     return True
 
 
-def mount_guard(policy: Policy) -> list[Mount]:
+def guard_mounts(policy: Policy) -> list[Mount]:
     """The mounts that guard protected and unreadable paths, and keep their folders in place."""
     existing = filter(os.path.exists, (*policy.read_only, *policy.protected))
     kept = [path for path in map(os.path.realpath, existing) if policy.may_write(path)]
@@ -77,7 +76,8 @@ def _replaceable(folders: tuple[str, ...], policy: Policy) -> list[str]:
 
 def _kept_in_view(policy: Policy, replaced: list[str]) -> list[str]:
     """The home directory, Python and the tools on PATH, where they lie in a replaced folder."""
-    wanted = [str(Path.home()), sys.prefix, sys.base_prefix, PYTHON, PACKAGE_FOLDER, *_NEEDED]
+    python = [sys.prefix, sys.base_prefix, os.path.realpath(sys.executable)]
+    wanted = [str(Path.home()), *python, str(Path(__file__).resolve().parents[2]), *_NEEDED]
     for entry in filter(os.path.isabs, (*os.get_exec_path(), *policy.visible)):
         folder = os.path.normpath(entry)
         wanted += [folder, os.path.dirname(folder)] if folder.endswith("bin") else [folder]

@@ -47,7 +47,7 @@ class MountGuard:
         return sorted(lost, key=lambda mount: mount[2])
 
     def missing(self, policy: Policy) -> list[layout.Mount]:
-        wanted = layout.mount_guard(policy)
+        wanted = layout.guard_mounts(policy)
         in_sight = functools.partial(layout.shows, self._mounts)
         return [mount for mount in wanted if mount not in self._made and in_sight(mount[2])]
 

@@ -4,33 +4,41 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
+import termios
+from collections import deque
 from collections.abc import Callable, Sequence
+from ipaddress import IPv6Address
 
 from treadle.coder.sandbox.launcher import wire
 from treadle.errors import TreadleError
 from treadle.llm.text import clip
+from treadle.supervision import helper_argv
 from treadle.tools.threads import in_thread
 
 START_SECONDS = 30
 STOP_SECONDS = 5
-PACKAGE_FOLDER = os.path.dirname(os.path.realpath(__file__))
-PYTHON = os.path.realpath(sys.executable)
+#: macOS can lose a descriptor whose sender closes it before it has been received.
+CONFIRM_DESCRIPTORS = sys.platform == "darwin"
+_PACKAGE_FOLDER = os.path.dirname(os.path.realpath(__file__))
+_TERMINAL_SIZE = (40, 120)
 _CHUNK = 1 << 16
 _LARGEST_PIPE = 1 << 20
 
+#: An IP address and a port.
+Server = tuple[str, int]
+
 
 class LaunchError(TreadleError):
-    pass
+    """A sandbox or a command could not be started."""
 
 
 def launcher_argv(*arguments: str) -> list[str]:
-    start = "import sys; sys.path.append(sys.argv.pop(1)); import launcher.main as m; m.main()"
-    no_bytecode = ["-B"] if sys.dont_write_bytecode else []
-    return [PYTHON, "-I", "-S", *no_bytecode, "-c", start, PACKAGE_FOLDER, *arguments]
+    return helper_argv("launcher.main", *arguments, folder=_PACKAGE_FOLDER)
 
 
 class Process:
@@ -43,13 +51,17 @@ class Process:
         self.left_processes = False
         self.exited = asyncio.Event()  # the command itself has ended
         self.ended = asyncio.Event()  # and so has everything that it started
+        self.wrote = asyncio.Event()  # set by each piece of output, for a watcher to clear
         self.bytes_per_second: float | None = None  # beyond this its writes are made to wait
         self._control = control
         self._output = output
         self._receive = receive
+        self._reports = b""
+        self._asked: deque[asyncio.Future[list[Server]]] = deque()
+        self._unwritten = b""
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(output, self._read_output)
-        self._loop.add_reader(control.fileno(), self._read_status)
+        self._loop.add_reader(control.fileno(), self._read_reports)
 
     async def stop(self) -> None:
         """TERM, then KILL. It goes ahead even if the caller is cancelled."""
@@ -59,18 +71,72 @@ class Process:
             self._loop.call_later(STOP_SECONDS, self._end)
             await self.ended.wait()
 
-    def _read_status(self) -> None:
+    def pause(self) -> None:
+        """Suspend all its processes until `resume`."""
+        self._tell(wire.PAUSE)
+
+    def resume(self) -> None:
+        """Let its processes go on after `pause`."""
+        self._tell(wire.RESUME)
+
+    def write(self, data: bytes) -> None:
+        """Type into a command that was started with a terminal."""
+        if not self.ended.is_set():
+            self._unwritten += data
+            self._write_input()
+
+    async def servers(self) -> list[Server]:
+        """The TCP addresses that its processes listen on. Only Linux can tell."""
+        if not self._tell(wire.LIST_SERVERS):
+            return []
+        self._asked.append(answer := self._loop.create_future())
+        await asyncio.wait([answer], timeout=STOP_SECONDS)  # a command can stop its supervisor
+        return answer.result() if answer.done() else []
+
+    def _tell(self, request: bytes) -> bool:
         try:
-            report = self._control.recv(wire.STATUS.size)
+            return bool(self._control.send(request))
         except OSError:
-            report = b""
-        if len(report) == wire.STATUS.size:
-            self.exit_code, self.left_processes = wire.STATUS.unpack(report)
-        if self.left_processes and not self.exited.is_set():
-            self._drain()
-            self.exited.set()
+            return False
+
+    def _write_input(self) -> None:
+        try:
+            written = os.write(self._output, self._unwritten)
+        except OSError as error:
+            written = 0 if isinstance(error, BlockingIOError) else len(self._unwritten)
+        self._unwritten = self._unwritten[written:]
+        if self._unwritten:
+            self._loop.add_writer(self._output, self._write_input)
         else:
+            self._loop.remove_writer(self._output)
+
+    def _read_reports(self) -> None:
+        try:
+            received = self._control.recv(_CHUNK)
+        except OSError:
+            received = b""
+        self._reports += received
+        while len(self._reports) >= wire.HEADER.size:
+            kind, length = wire.HEADER.unpack_from(self._reports)
+            if len(self._reports) < (end := wire.HEADER.size + length):
+                break
+            self._take_report(kind, self._reports[wire.HEADER.size : end])
+            self._reports = self._reports[end:]
+        if not received:
             self._end()
+
+    def _take_report(self, kind: bytes, body: bytes) -> None:
+        if kind == wire.SERVERS and self._asked:
+            rows = ((IPv6Address(host), port) for host, port in wire.SERVER.iter_unpack(body))
+            servers = [(str(host.ipv4_mapped or host), port) for host, port in rows]
+            self._asked.popleft().set_result(servers)
+        elif kind == wire.EXITED:
+            self.exit_code, self.left_processes = wire.STATUS.unpack(body)
+            if self.left_processes:
+                self._drain()
+                self.exited.set()
+            else:
+                self._end()
 
     def _read_output(self) -> None:
         """One chunk for each pass of the event loop, so that a flood holds up nothing else."""
@@ -78,39 +144,52 @@ class Process:
             chunk = os.read(self._output, _CHUNK)
         except BlockingIOError:
             return
+        except OSError:  # how a terminal says that its other end has closed
+            chunk = b""
         self._receive(chunk)
+        self.wrote.set()
         if not chunk:
             self._loop.remove_reader(self._output)
         elif self.bytes_per_second:
             self._loop.remove_reader(self._output)
-            self._loop.call_later(len(chunk) / self.bytes_per_second, self._resume)
+            self._loop.call_later(len(chunk) / self.bytes_per_second, self._read_on)
 
-    def _resume(self) -> None:
+    def _read_on(self) -> None:
         if not self.ended.is_set():
             self._loop.add_reader(self._output, self._read_output)
 
     def _drain(self) -> None:
         """Take what is in the pipe, without waiting for whoever may still hold its other end."""
-        with contextlib.suppress(BlockingIOError):
-            self._receive(os.read(self._output, _LARGEST_PIPE))
+        left = _LARGEST_PIPE
+        with contextlib.suppress(OSError):
+            while left > 0 and (chunk := os.read(self._output, left)):
+                self._receive(chunk)
+                left -= len(chunk)
 
     def _end(self) -> None:
         if self.ended.is_set():
             return
         self._drain()
         self._loop.remove_reader(self._output)
+        self._loop.remove_writer(self._output)
         self._loop.remove_reader(self._control.fileno())
         os.close(self._output)
         self._control.close()
+        while self._asked:
+            self._asked.popleft().set_result([])
         self.exited.set()
         self.ended.set()
+        self.wrote.set()
 
 
 class Launcher:
     """A launcher process. It and its commands end when Treadle does, however that happens."""
 
-    def __init__(self, prefix: Sequence[str] = (), spec: str = "") -> None:
-        """`prefix` is a program that confines it, and `spec` tell it how to confine itself."""
+    def __init__(self, prefix: Sequence[str] = (), spec: str = "", warden: str = "") -> None:
+        """`prefix` is a program that confines it, and the file `spec` says how it confines itself.
+
+        The file `warden` has the tasks of a process that stays outside, and outlives a kill.
+        """
         self.landlock = 0  # the kernel's version of it
         self.handles: list[int] = []  # for its mount namespace, and its table of mounts
         self._processes: list[Process] = []
@@ -120,10 +199,11 @@ class Launcher:
         self._channel.setblocking(False)
         # Above the standard three, which are free to be handed out if Treadle began without them.
         passed = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 3)
+        argv = [*prefix, *launcher_argv("serve", spec, str(passed))]
         try:
             self._child = subprocess.Popen(
-                [*prefix, *launcher_argv("serve", spec, str(passed))],
-                stdin=subprocess.DEVNULL,
+                launcher_argv("watch", warden, str(passed), *argv) if warden else argv,
+                stdin=subprocess.PIPE if warden else subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 pass_fds=[passed],
@@ -168,14 +248,19 @@ class Launcher:
         environment: dict[str, str],
         cwd: str,
         receive: Callable[[bytes], None],
+        *,
+        terminal: bool = False,
     ) -> Process:
-        request = wire.pack_request(argv, environment, cwd)
+        """Start a command. With `terminal`, its three streams are a pseudo-terminal."""
+        request = wire.pack_request(argv, environment, cwd, terminal)
         if self._spare and not _is_open(self._spare[0]):
             self._dismiss_spare()
-        spare = self._spare
-        self._spare = None
+        spare = None
+        if not terminal:
+            spare = self._spare
+            self._spare = None
         try:
-            control, output = spare or self._tell_supervisor()
+            control, output = spare or self._fork_supervisor(terminal)
             try:
                 await asyncio.get_running_loop().sock_sendall(control, request)
             except BaseException:
@@ -186,8 +271,23 @@ class Launcher:
             raise LaunchError(f"the command could not start: {error.strerror}") from error
         self.running.append(process := Process(control, output, receive))
         with contextlib.suppress(OSError):  # the next command will hear of it
-            self._spare = self._spare or self._tell_supervisor()
+            self._spare = self._spare or self._fork_supervisor()
         return process
+
+    async def make_socket(self, family: socket.AddressFamily) -> socket.socket:
+        """A TCP socket in the launcher's network, for Treadle to listen or connect with."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                wire.send(self._channel, wire.MAKE_SOCKET[family], [theirs.fileno()])
+            async with asyncio.timeout(START_SECONDS):
+                await _readable(ours.fileno())
+            _, descriptors = wire.receive(ours)
+        if not descriptors:
+            raise OSError(f"the sandbox has no {family.name} sockets")
+        made = socket.socket(fileno=descriptors[0])
+        made.setblocking(False)
+        return made
 
     async def aclose(self) -> str:
         """End it and its commands. Returns the last line of its complaint, if it had one."""
@@ -200,16 +300,22 @@ class Launcher:
             self._channel.close()
         return await in_thread(self._wait)
 
-    def _tell_supervisor(self) -> tuple[socket.socket, int]:
+    def _fork_supervisor(self, terminal: bool = False) -> tuple[socket.socket, int]:
         """Our ends of a new supervisor's socket, and of its command's output."""
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             control, their_control = socket.socketpair()
             ours.callback(control.close)
             theirs.callback(their_control.close)
-            output, their_output = os.pipe()
+            output, their_output = os.openpty() if terminal else os.pipe()
             ours.callback(os.close, output)
             theirs.callback(os.close, their_output)
-            wire.send(self._channel, b"!", [their_control.fileno(), their_output])
+            if terminal:
+                termios.tcsetwinsize(their_output, _TERMINAL_SIZE)
+            request = wire.SUPERVISE_AND_CONFIRM if CONFIRM_DESCRIPTORS else wire.SUPERVISE
+            wire.send(self._channel, request, [their_control.fileno(), their_output])
+            if CONFIRM_DESCRIPTORS:
+                select.select([self._channel], [], [], STOP_SECONDS)
+                self._channel.recv(1)
             ours.pop_all()
         control.setblocking(False)
         os.set_blocking(output, False)
@@ -224,7 +330,7 @@ class Launcher:
 
     def _wait(self) -> str:
         try:
-            _, errors = self._child.communicate(timeout=STOP_SECONDS)
+            _, errors = self._child.communicate(b".", STOP_SECONDS)  # dismisses a warden
         except subprocess.TimeoutExpired:
             with contextlib.suppress(OSError):
                 os.killpg(self._child.pid, signal.SIGKILL)

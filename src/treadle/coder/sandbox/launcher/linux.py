@@ -5,10 +5,7 @@ import os
 import struct
 
 SET_PARENT_DEATH_SIGNAL = 1
-SET_DUMPABLE = 4
-SET_NAME = 15
-SET_CHILD_SUBREAPER = 36
-SET_NO_NEW_PRIVILEGES = 38
+_SET_NO_NEW_PRIVILEGES = 38
 
 #: CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER and CAP_FSETID. Root keeps these, to work in a project
 #: that belongs to another user, as in many containers. None gets past a mount or Landlock.
@@ -37,7 +34,7 @@ def prctl(option: int, value: int | bytes) -> None:
 
 def drop_privileges() -> None:
     """For good: neither a set-uid program nor being root brings any back."""
-    prctl(SET_NO_NEW_PRIVILEGES, 1)
+    prctl(_SET_NO_NEW_PRIVILEGES, 1)
     header = struct.pack("Ii", _CAPABILITY_VERSION, 0)
     sets = (ctypes.c_uint32 * 6)()  # effective, permitted and inheritable, in two halves
     call("capget", header, ctypes.addressof(sets))

@@ -7,16 +7,18 @@ import select
 import signal
 import sys
 
-from . import process_tree, supervisor, wire
+from treadle.supervision import process_tree
 
-if sys.platform == "linux":
-    from . import landlock, linux, mounts
+from . import supervisor, wire
 
 
 def main() -> None:
-    """`serve ORDERS CHANNEL`, `exec ORDERS PROGRAM...` or `amend ORDERS NAMESPACE`.
+    """Do what the arguments say. SPEC is a file with the details, or empty for no confinement.
 
-    ORDERS is a file that says how to confine this process, or empty if it is not to be.
+    - `serve SPEC CHANNEL`: confine this process, and start the commands that Treadle sends.
+    - `exec SPEC PROGRAM...`: confine this process, and become the program.
+    - `watch SPEC CHANNEL PROGRAM...`: be the warden of the sandbox that the program starts.
+    - `amend SPEC NAMESPACE`: add mounts to a running sandbox.
     """
     _, action, path, *rest = sys.argv
     try:
@@ -24,17 +26,29 @@ def main() -> None:
             _serve(path, _socket.socket(fileno=int(rest[0])))
         elif action == "exec":
             _exec(path, rest)
+        elif action == "watch":
+            from . import warden
+
+            with open(path, "rb") as file:
+                tasks = marshal.load(file)
+            warden.watch(tasks, int(rest[0]), rest[1:])
         elif sys.platform == "linux":
+            from . import mounts
+
             with open(path, "rb") as file:
                 mounts.amend(int(rest[0]), *marshal.load(file))
     except OSError as error:
         sys.exit(": ".join(filter(None, [error.filename, error.strerror])))
+    except ImportError as error:
+        sys.exit(f"this Python was built without the module {error.name}")
 
 
-def _confine(path: str, *, warden: _socket.socket | None = None) -> int:
+def _confine(path: str) -> int:
     """Returns the kernel's version of Landlock."""
     if not path or sys.platform != "linux":
         return 0
+    from . import landlock, linux, mounts
+
     with open(path, "rb") as file:
         spec = marshal.load(file)
     abi = landlock.version()
@@ -44,8 +58,6 @@ def _confine(path: str, *, warden: _socket.socket | None = None) -> int:
         return abi
     if abi < landlock.OLDEST_USABLE:
         raise OSError(0, "the kernel does not offer it (it needs Linux 5.19, with Landlock on)")
-    if warden:
-        _leave_a_warden(warden)
     if spec["mounts"]:
         mounts.unshare(network=spec["network"])
         mounts.build(spec["mounts"], spec["stage"])
@@ -54,26 +66,15 @@ def _confine(path: str, *, warden: _socket.socket | None = None) -> int:
     return abi
 
 
-def _leave_a_warden(channel: _socket.socket) -> None:
-    """Go on in a child. Without a process namespace, nothing else would end the orphans."""
-    process_tree.become_supervisor(b"treadle-warden")
-    if launcher := os.fork():
-        channel.close()
-        os.waitpid(launcher, 0)
-        process_tree.end_descendants()
-        os._exit(0)
-    if sys.platform == "linux":
-        linux.prctl(linux.SET_DUMPABLE, 1)  # or it could not write its own maps of user ids
-
-
 def _exec(path: str, argv: list[str]) -> None:
     cwd = os.getcwd()
     _confine(path)
     os.chdir(cwd)  # onto the new mounts
     if sys.platform == "linux":
+        from . import linux
+
         linux.prctl(linux.SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
+    process_tree.restore_signals()
     try:
         os.execvp(argv[0], argv)
     except OSError as error:
@@ -82,7 +83,7 @@ def _exec(path: str, argv: list[str]) -> None:
 
 def _serve(path: str, channel: _socket.socket) -> None:
     os.set_inheritable(channel.fileno(), False)
-    abi = _confine(path, warden=channel)
+    abi = _confine(path)
     names = ("ns/mnt", "mountinfo") if path else ()
     own = [os.open(f"/proc/self/{name}", os.O_RDONLY) for name in names]
     process_tree.become_supervisor(b"treadle-launch")
@@ -91,18 +92,19 @@ def _serve(path: str, channel: _socket.socket) -> None:
         os.close(descriptor)
     os.dup2(1, 2)  # nobody reads the errors from here on
     try:
-        _fork_supervisors(channel)
+        _answer_requests(channel)
     finally:
         process_tree.end_descendants()
         os._exit(0)
 
 
-def _fork_supervisors(channel: _socket.socket) -> None:
-    """One for each request, until the channel ends."""
+def _answer_requests(channel: _socket.socket) -> None:
+    """Fork a supervisor, or make a socket, for each request until the channel ends."""
     pipe = process_tree.watch_children()
     poller = select.poll()
     poller.register(channel.fileno(), select.POLLIN)
     poller.register(pipe[0], select.POLLIN)
+    families = {request: family for family, request in wire.MAKE_SOCKET.items()}
     supervisors: set[int] = set()
     while True:
         ready = dict(poller.poll())
@@ -114,24 +116,44 @@ def _fork_supervisors(channel: _socket.socket) -> None:
             process_tree.send(list(supervisors), signal.SIGCONT)  # a stopped one could end nothing
             if killed:
                 process_tree.end_descendants(spared=supervisors)
-        if channel.fileno() in ready:
-            request, descriptors = wire.receive(channel)
-            if not request:
-                return
-            if pid := os.fork():
-                supervisors.add(pid)
-                for descriptor in descriptors:
-                    os.close(descriptor)
-            else:
-                _supervise(descriptors, unneeded=[channel.detach(), *pipe])
+        if channel.fileno() not in ready:
+            continue
+        request, descriptors = wire.receive(channel)
+        if not request:
+            return
+        if request in families:
+            _send_socket(families[request], _socket.socket(fileno=descriptors[0]))
+            continue
+        if request == wire.SUPERVISE_AND_CONFIRM:
+            channel.send(request)
+        if pid := os.fork():
+            supervisors.add(pid)
+            for descriptor in descriptors:
+                os.close(descriptor)
+        else:
+            _be_a_supervisor(descriptors, unneeded=[channel.detach(), *pipe])
 
 
-def _supervise(descriptors: list[int], unneeded: list[int]) -> None:
+def _send_socket(family: int, reply: _socket.socket) -> None:
+    """A socket belongs to the network where it was made, whichever process then uses it."""
+    try:
+        made = _socket.socket(family)
+        try:
+            wire.send(reply, b".", [made.fileno()])
+        finally:
+            made.close()
+    except OSError:  # as on a kernel without IPv6. Treadle sees the reply end
+        pass
+    finally:
+        reply.close()
+
+
+def _be_a_supervisor(descriptors: list[int], unneeded: list[int]) -> None:
     try:
         woken, _ = process_tree.watch_children()
         for descriptor in unneeded:
             os.close(descriptor)
-        process_tree.become_supervisor(b"treadle-command")
-        supervisor.keep(descriptors[0], descriptors[1], woken)
+        process_tree.become_supervisor(b"treadle-keeper")
+        supervisor.supervise(descriptors[0], descriptors[1], woken)
     finally:
         os._exit(0)

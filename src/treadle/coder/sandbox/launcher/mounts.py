@@ -25,6 +25,12 @@ _NO_DEVICES = 0x4
 _GET_OWNER = 0xB701
 _SET_INTERFACE_FLAGS = 0x8914
 _INTERFACE_UP = 0x1
+_OPEN_TREE = 428
+_CLONE = 0x1
+_AT_NO_FOLLOW = 0x100
+_MOVE_MOUNT = 429
+_FROM_DESCRIPTOR = 0x4
+_DETACH = 0x2
 
 
 def unshare(*, network: bool) -> None:
@@ -55,8 +61,7 @@ def build(mounts: list[Mount], stage: str) -> None:
     for kind, source, target in mounts:
         handle = f"/proc/self/fd/{sources.get(source)}"
         if kind == "overlay":
-            layers = f"lowerdir={target},upperdir={handle}/upper,workdir={handle}/work"
-            _mount("overlay", target, "overlay", 0, f"{layers},userxattr,volatile")
+            _overlay(handle, target)
         elif kind in ("write", "read") and source in sources:
             _make_mount_point(target, folder=os.path.isdir(handle))
             _mount(handle, target, None, _BIND)
@@ -81,19 +86,68 @@ def build(mounts: list[Mount], stage: str) -> None:
 
 
 def amend(namespace: int, mounts: list[Mount], stage: str) -> None:
-    """Add mounts to a running sandbox. Each only takes away, wherever a link may lead it."""
+    """Add mounts to a running sandbox.
+
+    Only an overlay opens anything, so add one only before the first command, which could leave a
+    link on its path.
+    """
     owner = call("ioctl", namespace, _GET_OWNER)
     if os.fstat(owner).st_ino != os.stat("/proc/self/ns/user").st_ino:
         call("setns", owner, _NEW_USER)
     call("setns", namespace, _NEW_MOUNTS)
-    for kind, _, target in mounts:
-        if kind != "pin" and os.path.exists(target):
+    for kind, source, target in mounts:
+        if kind == "pin" or not os.path.exists(target):
+            continue
+        if kind == "overlay":
+            _slip_in_overlay(source, target, stage)
+        elif kind == "link":
+            _attach(_copy_of_mount(source, _AT_NO_FOLLOW), target)
+        else:
             if kind == "hide":
                 _hide(target)
             else:
                 _mount(target, target, None, _BIND)
             _set_attributes(target, on=_READ_ONLY)
     _pin(mounts, stage)
+
+
+def mount_points(table: bytes) -> list[str]:
+    """The paths in the text of a `mountinfo` file."""
+    points = []
+    for line in filter(None, table.split(b"\n")):
+        first, *escaped = line.split(b" ")[4].split(b"\\")
+        rest = (bytes([int(piece[:3], 8)]) + piece[3:] for piece in escaped)
+        points.append(os.fsdecode(first + b"".join(rest)))
+    return points
+
+
+def _slip_in_overlay(layers: str, target: str, stage: str) -> None:
+    """Lay an overlay over `target`, but under whatever is mounted inside it, such as a mask."""
+    with open("/proc/1/mountinfo", "rb") as table:  # bubblewrap's /proc shows the launcher alone
+        below = {point for point in mount_points(table.read()) if point.startswith(f"{target}/")}
+    outermost = [p for p in below if not any(p.startswith(f"{other}/") for other in below)]
+    copies = {point: _copy_of_mount(point, _AT_RECURSIVE) for point in outermost}
+    _mount(layers, stage, None, _BIND)
+    _set_attributes(stage, off=_READ_ONLY)
+    _overlay(stage, target)
+    call("umount2", stage, _DETACH)
+    for point, copy in copies.items():
+        _attach(copy, point)
+
+
+def _overlay(layers: str, target: str) -> None:
+    options = f"lowerdir={target},upperdir={layers}/upper,workdir={layers}/work"
+    _mount("overlay", target, "overlay", 0, f"{options},userxattr,volatile")
+
+
+def _copy_of_mount(path: str, flags: int) -> int:
+    return call("syscall", _OPEN_TREE, _AT_CWD, path, _CLONE | flags, about=f"copying {path}")
+
+
+def _attach(copy: int, target: str) -> None:
+    about = f"mounting {target}"
+    call("syscall", _MOVE_MOUNT, copy, "", _AT_CWD, target, _FROM_DESCRIPTOR, about=about)
+    os.close(copy)
 
 
 def _pin(mounts: list[Mount], stage: str) -> None:

@@ -5,22 +5,19 @@ import select
 import signal
 import sys
 
-from . import process_tree, wire
+from treadle.supervision import process_tree
+
+from . import wire
 
 CANNOT_START = 126
-#: Python ignores the last two, and what is ignored stays so across `exec`.
-_RESTORED = (*process_tree.IGNORED, signal.SIGPIPE, signal.SIGXFSZ)
+MAX_SERVERS = 64
+_LISTENING = b"0A"
+_IPV4_MAPPED = bytes(10) + b"\xff\xff"
 
 
-def keep(control: int, output: int, woken: int) -> None:
+def supervise(control: int, output: int, woken: int) -> None:
     """Run the command that arrives on `control`. The end of that socket ends the command."""
-    try:
-        shell = _start(*wire.read_request(control), output)
-    except OSError as error:
-        name = os.fsdecode(error.filename or "the command")
-        os.write(output, os.fsencode(f"treadle: {name}: {error.strerror}\n"))
-        os.write(control, wire.STATUS.pack(CANNOT_START, False))
-        return
+    shell = _start(wire.read_request(control), output)
     os.close(output)
     # Only Linux hands orphans to their supervisor. Elsewhere the process group is all we know.
     groups = [] if sys.platform == "linux" else [-shell]
@@ -32,27 +29,87 @@ def keep(control: int, output: int, woken: int) -> None:
     try:
         while alive and not stopped:
             ready = dict(poller.poll(200 if groups else None))
-            if stopped := control in ready:
-                process_tree.end_descendants(groups=groups)
-            elif woken in ready:
+            ended: dict[int, int] = {}
+            if woken in ready:
                 os.read(woken, 4096)
-            ended, alive = process_tree.reap()
+            if control in ready and (stopped := not _obey(control, groups)):
+                ended = process_tree.end_descendants(groups=groups)
+            reaped, alive = process_tree.reap()
             alive = alive or process_tree.send(groups, 0)
-            if shell in ended:
-                os.write(control, wire.STATUS.pack(ended[shell], alive))
+            if shell in (ended := ended | reaped):
+                wire.report(control, wire.EXITED, wire.STATUS.pack(ended[shell], alive))
     finally:
-        if alive and not stopped:  # Treadle went away just as the status was sent
+        if alive and not stopped:  # Treadle went away just as a report was sent
             process_tree.end_descendants(groups=groups)
 
 
-def _start(argv: list[bytes], environment: dict[bytes, bytes], cwd: bytes, output: int) -> int:
-    os.chdir(cwd)
-    return os.posix_spawn(
-        argv[0],
-        argv,
-        environment,
-        file_actions=[(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)],
-        setsid=True,
-        setsigdef=_RESTORED,
-        setsigmask=(),
-    )
+def _start(request: wire.Request, output: int) -> int:
+    """With `fork`, since some builds of Python cannot start a session through `posix_spawn`."""
+    argv, environment, cwd, terminal = request
+    if child := os.fork():
+        return child
+    name = cwd
+    try:
+        os.setsid()
+        process_tree.restore_signals()
+        for stream in (0, 1, 2) if terminal else (1, 2):
+            os.dup2(output, stream)
+        if terminal:
+            import fcntl
+            import termios
+
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        os.chdir(cwd)
+        name = argv[0]
+        os.execve(name, argv, environment)
+    except Exception as error:  # or the command would seem to have been killed, with no output
+        reason = getattr(error, "strerror", None) or repr(error)
+        os.write(output, b"treadle: %s: %s\n" % (name, os.fsencode(reason)))
+    finally:
+        os._exit(CANNOT_START)
+
+
+def _obey(control: int, groups: list[int]) -> bool:
+    """Carry out Treadle's next request. False if it has hung up."""
+    request = os.read(control, 1)
+    if request == wire.LIST_SERVERS:
+        wire.report(control, wire.SERVERS, b"".join(_servers()[:MAX_SERVERS]))
+    elif request:
+        number = signal.SIGSTOP if request == wire.PAUSE else signal.SIGCONT
+        process_tree.send(process_tree.descendants() + groups, number)
+    return bool(request)
+
+
+def _servers() -> list[bytes]:
+    """The TCP addresses that the command's processes listen on."""
+    listening = {**_listening("tcp"), **_listening("tcp6")}
+    found = set()
+    for pid in process_tree.descendants() if listening else ():
+        try:
+            names = os.listdir(f"/proc/{pid}/fd")
+        except OSError:
+            continue
+        for name in names:
+            try:
+                found.add(listening.get(os.readlink(f"/proc/{pid}/fd/{name}"), b""))
+            except OSError:
+                continue
+    return sorted(filter(None, found))
+
+
+def _listening(table: str) -> dict[str, bytes]:
+    """Each listening socket of this network, by the name that it has in /proc/PID/fd."""
+    sockets = {}
+    try:
+        with open(f"/proc/self/net/{table}", "rb") as rows:
+            for fields in (row.split() for row in rows):
+                if fields[3] != _LISTENING:
+                    continue
+                host, port = fields[1].split(b":")
+                words = (int(host[i : i + 8], 16) for i in range(0, len(host), 8))
+                packed = b"".join(word.to_bytes(4, sys.byteorder) for word in words)
+                address = packed if len(packed) == 16 else _IPV4_MAPPED + packed
+                sockets[f"socket:[{int(fields[9])}]"] = wire.SERVER.pack(address, int(port, 16))
+    except OSError:
+        pass
+    return sockets

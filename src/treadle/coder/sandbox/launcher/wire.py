@@ -5,26 +5,50 @@ import marshal
 import os
 import struct
 
-#: A supervisor's one report: the exit code, and whether the command left processes running.
+# What Treadle asks of the launcher. Each request is one byte, with descriptors.
+SUPERVISE = b"!"  # fork a supervisor, for this control socket and this output
+SUPERVISE_AND_CONFIRM = b"?"  # the same, and answer with one byte
+MAKE_SOCKET = {_socket.AF_INET: b"4", _socket.AF_INET6: b"6"}  # send one back on this socket
+
+# What Treadle asks of a supervisor, after the command.
+PAUSE = b"p"
+RESUME = b"r"
+LIST_SERVERS = b"l"
+
+#: A supervisor's report starts with its kind and the length of the rest.
+HEADER = struct.Struct("!cH")
+EXITED = b"x"
+SERVERS = b"s"
+#: The rest of `EXITED`: the exit code, and whether the command left processes running.
 STATUS = struct.Struct("!h?")
+#: The rest of `SERVERS` is a row of these: an IPv6 or IPv4-mapped address, and a port.
+SERVER = struct.Struct("!16sH")
 #: The launcher's one report: the kernel's version of Landlock, or 0. With it, from a confined
 #: launcher on Linux, come descriptors for its mount namespace and its table of mounts.
 GREETING = struct.Struct("!B")
 _LENGTH = struct.Struct("!I")
 _DESCRIPTOR = struct.Struct("i")
 
+#: The command line, the environment, the folder, and whether the output is a terminal.
+Request = tuple[list[bytes], dict[bytes, bytes], bytes, bool]
 
-def pack_request(argv: list[str], environment: dict[str, str], cwd: str) -> bytes:
+
+def pack_request(argv: list[str], environment: dict[str, str], cwd: str, terminal: bool) -> bytes:
     # As bytes, since `-I` may give the launcher another file name encoding than Treadle's.
     variables = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
-    body = marshal.dumps(([os.fsencode(word) for word in argv], variables, os.fsencode(cwd)))
+    words = [os.fsencode(word) for word in argv]
+    body = marshal.dumps((words, variables, os.fsencode(cwd), terminal))
     return _LENGTH.pack(len(body)) + body
 
 
-def read_request(descriptor: int) -> tuple[list[bytes], dict[bytes, bytes], bytes]:
+def read_request(descriptor: int) -> Request:
     (length,) = _LENGTH.unpack(_read_exactly(descriptor, _LENGTH.size))
-    argv, environment, cwd = marshal.loads(_read_exactly(descriptor, length))
-    return argv, environment, cwd
+    request: Request = marshal.loads(_read_exactly(descriptor, length))
+    return request
+
+
+def report(descriptor: int, kind: bytes, body: bytes) -> None:
+    os.write(descriptor, HEADER.pack(kind, len(body)) + body)
 
 
 def send(channel: _socket.socket, data: bytes, descriptors: list[int]) -> None:

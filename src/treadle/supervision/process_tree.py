@@ -8,18 +8,36 @@ import time
 GRACE_SECONDS = 1.0
 #: Signals that a careless `kill` or `pkill` sends, and which must not end a supervisor.
 IGNORED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+#: What a child must get back: Python ignores the last two, and `exec` keeps a signal ignored.
+RESTORED = (*IGNORED, signal.SIGPIPE, signal.SIGXFSZ)
+_SET_DUMPABLE = 4
+_SET_NAME = 15
+_SET_CHILD_SUBREAPER = 36
 
 
 def become_supervisor(name: bytes) -> None:
     """Adopt orphaned descendants, and keep them from taking over this process or its sockets."""
     for number in IGNORED:
         signal.signal(number, signal.SIG_IGN)
-    if sys.platform == "linux":
-        from . import linux
+    if sys.platform != "linux":
+        return
+    try:
+        import ctypes
+    except ImportError:  # a Python that was built without libffi
+        return
+    prctl = ctypes.CDLL(None).prctl
+    zero = ctypes.c_long(0)
+    prctl(_SET_CHILD_SUBREAPER, ctypes.c_long(1), zero, zero, zero)
+    prctl(_SET_DUMPABLE, zero, zero, zero, zero)
+    prctl(_SET_NAME, name, zero, zero, zero)  # so that `pkill python` passes it by
 
-        linux.prctl(linux.SET_CHILD_SUBREAPER, 1)
-        linux.prctl(linux.SET_DUMPABLE, 0)
-        linux.prctl(linux.SET_NAME, name)  # so that `pkill python` passes it by
+
+def restore_signals() -> None:
+    """Give a forked child the usual handling of signals, before it calls `exec`."""
+    signal.set_wakeup_fd(-1)
+    for number in RESTORED:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
 def watch_children() -> tuple[int, int]:
@@ -76,8 +94,13 @@ def send(targets: list[int], number: int) -> bool:
     return reached
 
 
-def end_descendants(spared: set[int] | None = None, groups: list[int] | None = None) -> None:
-    """TERM, and after a moment KILL. `groups` stands in where descendants cannot be listed."""
+def end_descendants(
+    spared: set[int] | None = None, groups: list[int] | None = None
+) -> dict[int, int]:
+    """TERM, and after a moment KILL. `groups` stands in where descendants cannot be listed.
+
+    With `groups` it also reaps, since a zombie keeps its group alive, and returns the exit codes.
+    """
 
     def targets() -> list[int]:
         return descendants(spared) + (groups or [])
@@ -85,9 +108,13 @@ def end_descendants(spared: set[int] | None = None, groups: list[int] | None = N
     first = targets()
     send(first, signal.SIGTERM)
     send(first, signal.SIGCONT)
+    ended: dict[int, int] = {}
     started = time.monotonic()
     pause = 0.001
     while (waited := time.monotonic() - started) < 3 * GRACE_SECONDS:
+        if groups:
+            ended |= reap()[0]
         if not send(targets(), 0 if waited < GRACE_SECONDS else signal.SIGKILL):
-            return
+            break
         time.sleep(pause := min(pause * 2, 0.05))
+    return ended
