@@ -32,3 +32,5 @@ class Options(Struct, frozen=True, kw_only=True):
     #: Work in the git worktree of this name, which is made if need be. "" makes up a new name.
     worktree: str | None = None
     name: str | None = None  # the session's name in lists
+    #: Background commands outlive the session, until the project is closed.
+    keep_jobs: bool = False

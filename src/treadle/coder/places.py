@@ -43,6 +43,11 @@ def project_key(root: Path) -> str:
     return f"{name}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}"
 
 
+def output_dir(root: Path) -> Path:
+    """Where a project's long command output is kept."""
+    return data_dir() / "output" / project_key(root)
+
+
 def _xdg(variable: str, default: str) -> Path:
     base = os.environ.get(variable, "")
     return (Path(base) if os.path.isabs(base) else Path.home() / default) / "treadle"

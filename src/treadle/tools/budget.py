@@ -11,6 +11,7 @@ from treadle.llm.usage import Usage
 
 LAST_FRACTION = 0.2
 LAST_ROUNDS = 5
+LAST_SECONDS = 30
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -38,14 +39,20 @@ class Budget:
         self.rounds = 0
         self._started = time.monotonic()
         self._warned = False
+        self._asked: float | None = None  # when the latest request went out
+        self._slowest_reply = 0.0  # seconds
 
     def count_round(self) -> None:
         for budget in self._chain():
             budget.rounds += 1
+        self._asked = time.monotonic()
 
     def charge(self, usage: Usage) -> None:
         for budget in self._chain():
             budget.usage += usage
+        if self._asked is not None:
+            self._slowest_reply = max(self._slowest_reply, time.monotonic() - self._asked)
+            self._asked = None
 
     @property
     def limits_cost(self) -> bool:
@@ -55,6 +62,12 @@ class Budget:
     def seconds_left(self) -> float | None:
         left = [limit - used for cause, used, limit in self._accounts() if cause == "time"]
         return min(left, default=None)
+
+    @property
+    def seconds_until_warning(self) -> float | None:
+        """How long a tool may wait and still leave the model time to wrap up."""
+        times = [(used, limit) for cause, used, limit in self._accounts() if cause == "time"]
+        return min((limit - used - self._time_margin(limit) for used, limit in times), default=None)
 
     def spent(self) -> tuple[str, str] | None:
         """The cause and a description of a limit that has been reached."""
@@ -71,6 +84,8 @@ class Budget:
             margin = limit * LAST_FRACTION
             if cause == "rounds":
                 margin = max(1, min(LAST_ROUNDS, margin))
+            elif cause == "time":
+                margin = self._time_margin(limit)
             if used > 0 and 0 < limit - used <= margin < math.inf:
                 return _amount(cause, limit - used)
         return None
@@ -81,6 +96,11 @@ class Budget:
         first = not widest._warned
         widest._warned = True
         return first
+
+    def _time_margin(self, limit: float) -> float:
+        """The warning can only go with a request, so it must leave time for two replies."""
+        needed = max(min(LAST_SECONDS, 0.4 * limit), 2.5 * self._slowest_reply)
+        return max(limit * LAST_FRACTION, min(needed, 0.6 * limit))
 
     def _chain(self) -> Iterator["Budget"]:
         budget: Budget | None = self

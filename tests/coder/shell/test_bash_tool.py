@@ -1,6 +1,13 @@
+import asyncio
+import os
+import re
+from pathlib import Path
+
 from tests.coder.sandbox.harness import eventually, pids_of, sleeper
+from tests.support.sessions import outputs, scripted_session
+from treadle.coder import output
 from treadle.coder.project import Workspace
-from treadle.coder.shell import Shell, running
+from treadle.coder.shell import Shell, running, service
 from treadle.testing import call
 from treadle.tools import RunContext
 
@@ -102,3 +109,112 @@ async def test_sandbox_false_runs_outside(bench, home):
     inside, outside = await bash(ctx, command), await bash(ctx, command, sandbox=False)
     assert inside.is_error and "sandbox: false" in inside.text
     assert not outside.is_error and (home / "outside").exists()
+
+
+def saved_path(text):
+    return re.search(r" in (\S+) for read or grep", text)[1]
+
+
+def shows(session, text):
+    return lambda: any(e.type == "tool_progress" and text in e.text for e in session.heard)
+
+
+async def test_long_output_is_whole_in_a_file_that_the_tools_open(project):
+    def look(request):
+        path = saved_path(request.messages[-1].results[0].output)
+        return [call("grep", pattern="FAILED", path=path), call("read", path=path, offset=20_001)]
+
+    log = call("bash", command="seq 10000; echo FAILED; seq 10000")
+    async with scripted_session(project, log, look, mode="yolo") as session:
+        await session.prompt("Go")
+    shown, found, last = outputs(session)
+    assert "FAILED" not in shown and len(shown) < 31_000
+    first, final = map(int, re.search(r"lines (\d+)-(\d+)", shown).groups())
+    assert f"\n{first - 1}\n[..." in shown and f"]\n{final - 10_000}\n" in shown
+    assert found.endswith(":10001:FAILED") and last == "20001|10000"
+    assert os.stat(saved_path(shown)).st_mode & 0o077 == 0
+
+
+def test_saved_output_is_bounded_and_a_failure_to_save_is_told(project, home, monkeypatch):
+    monkeypatch.setattr(output, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr(output, "MAX_TOTAL_BYTES", 2**20)
+    texts = [output.shorten("x" * 2**21, 100, project) for _ in range(3)]
+    assert "The first 1 MiB" in texts[2]
+    paths = [Path(saved_path(text)) for text in texts]
+    assert [path.exists() and path.stat().st_size for path in paths] == [False, 2**20, 2**20]
+    monkeypatch.setenv("XDG_DATA_HOME", str(project / "README.md"))
+    assert "could not be saved: Not a directory" in output.shorten("x" * 200, 100, project)
+
+
+async def test_redraws_are_folded_before_anything_is_cut(bench):
+    bar = "printf 'step %s of 6000\\r' $(seq 6000)"
+    assert await (await bench("none")).ok(f"{bar}; echo WARNING; {bar}") == (
+        "WARNING\nstep 6000 of 6000"
+    )
+
+
+async def test_a_command_that_outlasts_the_default_goes_on_as_a_job(project, monkeypatch):
+    monkeypatch.setattr(service, "DEFAULT_TIMEOUT", 0.05)
+    build = call("bash", command=f"{WAIT_FOR_GO}; echo built")
+    turns = [build, call("write", path="go", content=""), call("task_wait", id="job-1")]
+    async with scripted_session(project, *turns, mode="yolo") as session:
+        await session.prompt("Go")
+    first, _, last = outputs(session)
+    assert "it goes on as job-1" in first and "stopped when you finish" in first
+    assert last == "job-1 ended with exit code 0. New output:\nbuilt"
+
+
+async def test_the_user_can_send_a_command_to_the_background_and_watch_it(project):
+    command = call("bash", command=f"echo one; {WAIT_FOR_GO}; echo two")
+    async with scripted_session(project, command, mode="yolo") as session:
+        shell = session.get(Shell)
+        assert not shell.send_to_background()
+        turn = asyncio.create_task(session.prompt("Go"))
+        await eventually(shows(session, "one"))
+        assert not shell.send_to_background("another call") and shell.send_to_background()
+        await turn
+        assert outputs(session)[0].startswith("one\n[The user sent it to the background")
+        [job] = shell.jobs
+        (project / "go").touch()
+        await job.wait()
+        assert job.tail() == job.log.read_text() == "one\ntwo\n"
+        assert job.report().endswith("New output:\ntwo")
+
+
+async def test_an_interrupt_keeps_the_output_so_far(project):
+    sleep = sleeper()
+    command = call("bash", command=f"echo FAILED; {sleep}")
+    async with scripted_session(project, command, mode="yolo") as session:
+        turn = asyncio.create_task(session.prompt("Go"))
+        await eventually(shows(session, "FAILED"))
+        session.cancel()
+        assert (await turn).reason == "cancelled"
+        assert outputs(session)[0].startswith("FAILED\n[Interrupted") and not pids_of(sleep)
+
+
+async def test_a_job_that_fails_wakes_an_idle_session(project):
+    job = call("bash", command=f"{WAIT_FOR_GO}; echo 'no such port'; exit 1", background=True)
+    async with scripted_session(project, job, mode="yolo", interactive=True) as session:
+        await session.prompt("Go")
+        (project / "go").touch()
+        await eventually(lambda: len(session.requests) == 3)
+        news = session.requests[2].messages[-1].text
+        assert "job-1 ended with exit code 1" in news and "no such port" in news
+
+
+async def test_a_long_command_gives_way_to_the_warning_that_time_is_short(project, monkeypatch):
+    monkeypatch.setattr("treadle.tools.budget.LAST_FRACTION", 0.98)
+    command = call("bash", command="sleep 600")
+    async with scripted_session(project, command, mode="yolo", timeout=150) as session:
+        assert (await session.prompt("Go")).reason == "completed"
+    assert "Wrap up now" in session.requests[1].messages[-1].text
+
+
+async def test_a_cd_that_will_not_last_says_so(project):
+    (project / "sub").mkdir()
+    commands = [f"cd {project} && true", "cd sub && true", "cd sub && true", "cd sub", "echo cd x"]
+    calls = [call("bash", command=command) for command in commands]
+    async with scripted_session(project, calls, mode="yolo") as session:
+        await session.prompt("Go")
+    told = ["cd does not last" in text for text in outputs(session)]
+    assert told == [False, True, False, True, False]

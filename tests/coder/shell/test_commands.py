@@ -8,7 +8,7 @@ import pytest
 from tests.coder.sandbox.harness import PYTHON, eventually, pids_of, sleeper
 from treadle.coder.project import Workspace
 from treadle.coder.shell import Shell
-from treadle.coder.shell.output import HEAD_BYTES, TAIL_BYTES, Capture
+from treadle.coder.shell.output import MAX_SHOWN_BYTES, Capture
 from treadle.errors import TreadleError
 
 both = pytest.mark.parametrize("kind", ["none", "bubblewrap"])
@@ -107,7 +107,7 @@ async def test_a_flood_keeps_both_ends_in_bounded_memory_and_lets_the_loop_run(b
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     head, dropped, tail = (
-        running.result().output.replace(" bytes dropped ...]\n", "[... ").split("[... ")
+        running.result().output.replace(" bytes dropped\n", "[... ").split("[... ")
     )
     assert head.startswith("first\nspam\n") and tail.endswith("spam\nlast\n")
     assert len(head) + int(dropped.replace(",", "")) + len(tail) == 50_000_011
@@ -154,16 +154,23 @@ async def test_commands_run_together_and_leave_no_descriptors(bench, kind):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_capture_does_not_depend_on_how_the_output_was_cut(seed):
+def test_a_capture_does_not_depend_on_how_the_output_was_cut(seed, project):
     chance = random.Random(seed)
-    size = chance.choice([5, HEAD_BYTES, HEAD_BYTES + TAIL_BYTES, 90_000]) + chance.randint(-3, 3)
-    data = (
-        "".join(chance.choices("ab é東\n", k=size)).encode()[:size].decode(errors="ignore").encode()
-    )
-    whole, pieces, position = Capture(), Capture(), 0
+    size = chance.choice([5, MAX_SHOWN_BYTES, 90_000]) + chance.randint(-3, 3)
+    text = "".join(chance.choices("ab é東\n", k=size)).encode()[:size].decode(errors="ignore")
+    text += "\n"
+    redraws = ["", "", "50%\r", "\x1b[1m9%\x1b[0m\x1b[1G"]
+    data = "\r\n".join(
+        chance.choice(redraws) * bool(line) + line for line in text.split("\n")
+    ).encode()
+    whole, pieces, position = Capture(project), Capture(project), 0
     whole.add(data)
     while position < len(data):
         pieces.add(data[position : (position := position + chance.choice([1, 7, 999, 25_000]))])
-    assert (text := pieces.take()) == whole.take()
-    assert (text == data.decode()) == (len(data) <= HEAD_BYTES + TAIL_BYTES)
+    shown = pieces.take()
+    assert shown.replace(pieces.save().path.name, "") == whole.take().replace(
+        whole.save().path.name, ""
+    )
+    assert (shown == text) == (len(text.encode()) <= MAX_SHOWN_BYTES)
+    assert pieces.save().path.read_text() == text
     assert pieces.take() == ""

@@ -2,9 +2,10 @@
 
 from treadle.coder.session import CodingSession
 from treadle.coder.shell.finished import Finished
+from treadle.coder.shell.jobs import Job
 from treadle.coder.shell.service import Shell
 
-__all__ = ["Finished", "Shell", "install"]
+__all__ = ["Finished", "Job", "Shell", "install"]
 
 
 async def install(session: CodingSession) -> None:

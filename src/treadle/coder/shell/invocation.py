@@ -1,7 +1,11 @@
 """How a command line is handed to the shell."""
 
 import os
+from pathlib import Path
 
+from msgspec import Struct
+
+from treadle.coder.project import Workspace
 from treadle.errors import TreadleError
 
 MAX_COMMAND_BYTES = 500_000
@@ -37,7 +41,20 @@ UNATTENDED = {
 }
 
 
+class Invocation(Struct, frozen=True):
+    """A command, and how it is to be run."""
+
+    command: str
+    workspace: Workspace
+    variables: dict[str, str]  # added to its environment
+    sandbox: bool = True
+    cwd: Path | None = None  # in place of the workspace's
+    terminal: bool = False
+    call_id: str = ""  # of the model's call, if one asked for it
+
+
 def shell_argv(shell: str, command: str) -> list[str]:
+    """The arguments that make `shell` run `command`. Raises `TreadleError` if none can."""
     if "\0" in command:
         raise TreadleError("a command cannot hold a NUL character; write it as $'\\0'")
     try:

@@ -2,11 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
-from treadle.coder.sandbox.manager import Started
-from treadle.coder.shell.output import Capture
 from treadle.coder.tasks import TaskState
+
+if TYPE_CHECKING:
+    from treadle.coder.sandbox.manager import Started
+    from treadle.coder.shell.invocation import Invocation
+    from treadle.coder.shell.output import Capture
 
 #: Nobody waits for a job, so one that floods is slowed rather than given a whole core.
 BYTES_PER_SECOND = 16 << 20
@@ -14,33 +18,36 @@ _DESCRIPTION_LENGTH = 100
 
 
 class Job:
-    """A `Task`. It runs until the last process that its command started has ended."""
+    """A background `Task`. It runs until the last process that its command started has ended."""
 
     kind: Literal["command"] = "command"
 
     def __init__(
         self,
         job_id: str,
-        command: str,
-        started: Started,
-        capture: Capture,
+        invocation: "Invocation",
+        started: "Started",
+        capture: "Capture",
         *,
         timeout: float | None,
         on_end: Callable[["Job"], None],
     ) -> None:
         self.id = job_id
-        line = " ".join(command[: _DESCRIPTION_LENGTH * 4].split())
+        self.invocation = invocation  #: what was run, and for which agent
+        line = " ".join(invocation.command[: _DESCRIPTION_LENGTH * 4].split())
         self.description = line[:_DESCRIPTION_LENGTH] + "..." * (len(line) > _DESCRIPTION_LENGTH)
-        self.end_reported = False
+        self.end_reported = False  #: the model has been told that it ended
         self._started = started
         self._process = started.process
         self._capture = capture
-        self._stopped = self._timed_out = False
+        self._stopped = False
+        self._timed_out = False
         self._process.bytes_per_second = BYTES_PER_SECOND
         self._follower = asyncio.create_task(self._follow(timeout, on_end))
 
     @property
     def state(self) -> TaskState:
+        """`running`, `completed`, `failed` or `cancelled`."""
         if not self._process.ended.is_set():
             return "running"
         if self._stopped:
@@ -49,6 +56,7 @@ class Job:
 
     @property
     def summary(self) -> str:
+        """Its id and state in words, such as "job-1 ended with exit code 2"."""
         if self.state in ("running", "cancelled"):
             return f"{self.id} {'is running' if self.state == 'running' else 'was stopped'}"
         if self._timed_out:
@@ -56,7 +64,17 @@ class Job:
         code = self._process.exit_code
         return f"{self.id} {'was killed' if code is None else f'ended with exit code {code}'}"
 
+    @property
+    def log(self) -> Path:
+        """A file with all its output so far, which goes on growing. Asking makes the file."""
+        return self._capture.save().path
+
+    def tail(self) -> str:
+        """Its latest 30,000 bytes of output, for a display. The model's view is not affected."""
+        return self._capture.tail()
+
     def report(self) -> str:
+        """For the model: its state, and the output since the last report."""
         self.end_reported = self.state != "running"
         output = self._capture.take().rstrip("\n")
         hint = self._started.hint(output, failed=self.state == "failed")
@@ -64,9 +82,11 @@ class Job:
         return "\n".join(filter(None, [*lines, hint and f"[{hint}]"]))
 
     async def wait(self) -> None:
+        """Return when it has ended. Cancelling the wait leaves it running."""
         await self._process.ended.wait()
 
     async def stop(self) -> None:
+        """End it and all that it started."""
         self._stopped = self._stopped or self.state == "running"
         await self._process.stop()
 

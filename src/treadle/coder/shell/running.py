@@ -2,21 +2,19 @@
 
 import asyncio
 import contextlib
-import functools
 import inspect
 import math
 import signal
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
-from treadle.coder.project import Workspace
+from treadle.coder.output import SMALL_RESULT_BYTES
 from treadle.coder.sandbox import Sandbox
 from treadle.coder.sandbox.manager import Started
 from treadle.coder.sandbox.policy import find_program
-from treadle.coder.sandbox.process import Process
 from treadle.coder.session import CodingSession
 from treadle.coder.shell.finished import Finished, OnOutput
-from treadle.coder.shell.invocation import UNATTENDED, shell_argv
+from treadle.coder.shell.invocation import UNATTENDED, Invocation, shell_argv
 from treadle.coder.shell.jobs import Job
 from treadle.coder.shell.output import Capture
 from treadle.errors import TreadleError
@@ -29,78 +27,75 @@ _NO_ROOM = "The processes that it left were stopped, as there are too many backg
 _KILLED = 128 + signal.SIGKILL
 
 
-class Commands:
+class Run:
+    """One run of a command. Call either `finish` or `start_job`, once."""
+
     def __init__(
-        self, session: CodingSession, on_job_end: Callable[[Workspace, Job], None]
+        self, session: CodingSession, invocation: Invocation, on_job_end: Callable[[Job], None]
     ) -> None:
+        self.invocation = invocation
+        self.capture = Capture(session.project.root)
+        self.sent_to_background = False  #: set it, and `finish` returns at once
         self._session = session
         self._on_job_end = on_job_end
-        self._sandboxes = session.get(Sandbox).manager
-        self._shell = find_program("bash", [str(session.workspace.root)]) or "/bin/sh"
 
-    async def run(
+    async def finish(
         self,
-        command: str,
-        workspace: Workspace,
-        variables: dict[str, str],
         *,
         timeout: float | None,
-        sandbox: bool,
-        on_output: OnOutput | None,
+        patience: float | None = None,
+        on_output: OnOutput | None = None,
+        output_limit: Callable[[], Awaitable[int]] | None = None,
     ) -> Finished:
-        capture = Capture()
-        async with self._foreground(command, workspace, variables, capture, sandbox) as started:
+        """Wait for the command. After `timeout` it is stopped; after `patience` it is a job."""
+        waits = [seconds for seconds in (timeout, patience) if seconds is not None]
+        async with self._foreground() as started:
             process = started.process
-            timed_out = not await _watch(process, capture, timeout, on_output)
-            settled = not timed_out and await _happens(process.ended, SETTLE_SECONDS)
-            if not settled and (timed_out or self._full):
+            waited = await self._watch(started, min(waits, default=math.inf), on_output)
+            running = not process.exited.is_set()
+            timed_out = running and (self._full or (timeout is not None and waited >= timeout))
+            if timed_out:
                 await process.stop()
-                started.notes += [] if timed_out else [_NO_ROOM]
-            await _show(capture, on_output)
-        output = capture.take()
-        code = _KILLED if process.exit_code is None else process.exit_code
+            elif not running and not await _happens(process.ended, SETTLE_SECONDS) and self._full:
+                await process.stop()
+                started.notes.append(_NO_ROOM)
+            await self._show(on_output)
+            if output_limit and self.capture.waiting > SMALL_RESULT_BYTES:
+                self.capture.limit = await output_limit()
+        output = self.capture.take()
+        running = not process.exited.is_set()
+        code = 0 if running else _KILLED if process.exit_code is None else process.exit_code
         hint = started.hint(output, failed=code != 0)
         notes = (*started.notes, *filter(None, [hint]))
-        left = None
+        task = None
         if not process.ended.is_set():
-            left = self._add_job(command, workspace, started, capture, None).id
-        return Finished(code or (_KILLED if timed_out else 0), output, timed_out, left, notes)
+            task = self._add_job(started, timeout - waited if running and timeout else None).id
+        code = code or (_KILLED if timed_out else 0)
+        return Finished(code, output, timed_out, task, notes, running)
 
-    async def start(
-        self,
-        command: str,
-        workspace: Workspace,
-        variables: dict[str, str],
-        *,
-        timeout: float | None,
-        sandbox: bool,
-    ) -> tuple[Job, list[str]]:
+    async def start_job(self, timeout: float | None) -> tuple[Job, list[str]]:
         """A background job, and notes on what it did to protected paths as it started."""
         if self._full:
             raise TreadleError(f"{MAX_JOBS} background tasks are running; stop one with task_stop")
-        capture = Capture()
-        async with self._foreground(command, workspace, variables, capture, sandbox) as started:
+        async with self._foreground() as started:
             await _happens(started.process.ended, SETTLE_SECONDS)
-        return self._add_job(command, workspace, started, capture, timeout), started.notes
+        return self._add_job(started, timeout), started.notes
 
     @property
     def _full(self) -> bool:
         return len(self._session.tasks.running) >= MAX_JOBS
 
     @contextlib.asynccontextmanager
-    async def _foreground(
-        self,
-        command: str,
-        workspace: Workspace,
-        variables: dict[str, str],
-        capture: Capture,
-        confined: bool,
-    ) -> AsyncIterator[Started]:
+    async def _foreground(self) -> AsyncIterator[Started]:
         """If the block fails or is cancelled, the command is ended."""
-        argv = shell_argv(self._shell, command)
-        variables = UNATTENDED | variables
-        launch = self._sandboxes.foreground(
-            argv, workspace, variables, capture.add, confined=confined
+        invocation = self.invocation
+        shell = find_program("bash", [str(self._session.workspace.root)]) or "/bin/sh"
+        launch = self._session.get(Sandbox).manager.foreground(
+            shell_argv(shell, invocation.command),
+            invocation.workspace,
+            UNATTENDED | invocation.variables,
+            self.capture.add,
+            confined=invocation.sandbox,
         )
         async with launch as started:
             try:
@@ -109,31 +104,34 @@ class Commands:
                 await started.process.stop()
                 raise
 
-    def _add_job(
-        self,
-        command: str,
-        workspace: Workspace,
-        started: Started,
-        capture: Capture,
-        timeout: float | None,
-    ) -> Job:
+    async def _watch(self, started: Started, seconds: float, on_output: OnOutput | None) -> float:
+        """Pass on its output until it exits, or need not be waited for. Returns the time taken."""
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < seconds:
+            if await _happens(started.process.exited, min(LIVE_SECONDS, seconds - waited)):
+                break
+            if self.sent_to_background and not self._full:
+                break
+            await self._show(on_output)
+        return waited
+
+    async def _show(self, on_output: OnOutput | None) -> None:
+        text = self.capture.take_live() if on_output else ""
+        if on_output and text and inspect.isawaitable(shown := on_output(text)):
+            await shown
+
+    def _add_job(self, started: Started, timeout: float | None) -> Job:
         tasks = self._session.tasks
-        on_end = functools.partial(self._on_job_end, workspace)
-        job = Job(tasks.new_id("job"), command, started, capture, timeout=timeout, on_end=on_end)
+        job = Job(
+            tasks.new_id("job"),
+            self.invocation,
+            started,
+            self.capture,
+            timeout=timeout,
+            on_end=self._on_job_end,
+        )
         tasks.add(job)
         return job
-
-
-async def _watch(
-    process: Process, capture: Capture, timeout: float | None, on_output: OnOutput | None
-) -> bool:
-    """Pass on its output until it exits. False if the time ran out first."""
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    while not await _happens(process.exited, min(LIVE_SECONDS, deadline - time.monotonic())):
-        if time.monotonic() >= deadline:
-            return False
-        await _show(capture, on_output)
-    return True
 
 
 async def _happens(event: asyncio.Event, seconds: float) -> bool:
@@ -141,12 +139,3 @@ async def _happens(event: asyncio.Event, seconds: float) -> bool:
         async with asyncio.timeout(seconds):
             await event.wait()
     return event.is_set()
-
-
-async def _show(capture: Capture, on_output: OnOutput | None) -> None:
-    if (
-        on_output
-        and (text := capture.take_live())
-        and inspect.isawaitable(shown := on_output(text))
-    ):
-        await shown

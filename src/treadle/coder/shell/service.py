@@ -1,23 +1,24 @@
 """`Shell`, and the `bash` tool that the model reaches it by."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.coder.shell.finished import Finished, OnOutput
+from treadle.coder.shell.invocation import Invocation
+from treadle.coder.shell.jobs import Job
 from treadle.llm import Block, Notice, Text
 from treadle.llm.text import escape_surrogates
 from treadle.runner import Inbox
 from treadle.tools import RunContext, ToolError, ToolOutput, tool
 
 if TYPE_CHECKING:
-    from treadle.coder.shell.jobs import Job
-    from treadle.coder.shell.running import Commands
+    from treadle.coder.shell.running import Run
 
 DEFAULT_TIMEOUT = 120
 MAX_TIMEOUT = 1800
+_NOTED_CHARACTERS = 1500  # of a failed job's output
 
 
 class Shell(Inbox):
@@ -27,6 +28,7 @@ class Shell(Inbox):
         self.environment: dict[str, str] = {}  #: added to that of every later command
         self._session = session
         self._ended: dict[str | None, list[Job]] = {}
+        self._calls: list[Run] = []  # those that the model is waiting for
 
     async def run(
         self,
@@ -38,14 +40,23 @@ class Shell(Inbox):
         on_output: OnOutput | None = None,
     ) -> Finished:
         """Run a command, asking no permission. Raises `TreadleError` if it cannot be started."""
-        return await self._commands.run(
-            command,
-            workspace,
-            self.environment | dict(workspace.variables),
-            timeout=timeout,
-            sandbox=sandbox,
-            on_output=on_output,
-        )
+        run = self._prepare(Invocation(command, workspace, self._variables(workspace), sandbox))
+        return await run.finish(timeout=timeout, on_output=on_output)
+
+    @property
+    def jobs(self) -> list[Job]:
+        """The session's background commands, running or ended, oldest first."""
+        return [task for task in self._session.tasks if isinstance(task, Job)]
+
+    def send_to_background(self, call_id: str | None = None) -> bool:
+        """Let a running `bash` call return now, while its command goes on as a job.
+
+        With no `call_id` it applies to every running call. Returns whether there was one.
+        """
+        chosen = [run for run in self._calls if call_id in (None, run.invocation.call_id)]
+        for run in chosen:
+            run.sent_to_background = True
+        return bool(chosen)
 
     @tool(timeout=None)
     async def bash(
@@ -56,70 +67,72 @@ class Shell(Inbox):
         background: bool = False,
         sandbox: bool = True,
     ) -> ToolOutput:
-        """Run a command in a new shell in the working directory, with no input.
+        """Run a command in a new shell, with no input.
 
         The sandbox can write only the project and $TMPDIR, and has no network by default.
 
         Args:
-            timeout: Seconds; default 120, at most 1800.
+            timeout: Seconds until it is stopped. With none, it becomes a task after 120.
             background: Return at once with a task id, as for a server.
             sandbox: false asks the user. Use it only after the sandbox blocked the command.
         """
+        from treadle.coder.shell import calls
+
         if not command.strip():
             raise ToolError("The command is empty.")
         if timeout is not None and timeout < 0:
             raise ToolError("The timeout must be a positive number of seconds.")
-        if background:
-            job, notes = await self._commands.start(
-                command,
-                ctx.deps,
-                self.environment | dict(ctx.deps.variables),
-                timeout=timeout or None,
-                sandbox=sandbox,
-            )
-            text = _with_remarks(job.report(), notes)
-            return ToolOutput(text, job.state == "failed" or bool(notes), details={"task": job.id})
-        limit = min(timeout or DEFAULT_TIMEOUT, MAX_TIMEOUT)
-        finished = await self.run(
-            command, ctx.deps, timeout=limit, sandbox=sandbox, on_output=ctx.progress
+        invocation = Invocation(
+            command,
+            ctx.deps,
+            self._variables(ctx.deps),
+            sandbox,
+            call_id=ctx.call.id if ctx.call else "",
         )
-        return _as_output(finished, limit)
+        run = self._prepare(invocation)
+        options = self._session.options
+        if background:
+            return await calls.in_background(run, options, timeout or None)
+        patience = MAX_TIMEOUT if timeout else DEFAULT_TIMEOUT
+        self._calls.append(run)
+        try:
+            return await calls.in_foreground(run, ctx, options, timeout or None, patience)
+        finally:
+            self._calls.remove(run)
 
     async def take(self, ctx: RunContext) -> Sequence[Block]:
+        """A note on each of this agent's jobs that has ended since it last heard."""
         jobs = [job for job in self._ended.pop(ctx.deps.agent, ()) if not job.end_reported]
-        notes = (f"{job.summary}: {job.description}\ntask_status has its output." for job in jobs)
-        return [Text(escape_surrogates(f"<note>\n{note}\n</note>"), "note") for note in notes]
+        return [Text(f"<note>\n{_news_of(job)}\n</note>", "note") for job in jobs]
 
-    @cached_property
-    def _commands(self) -> "Commands":
-        from treadle.coder.shell.running import Commands
+    def expecting(self, ctx: RunContext) -> bool:
+        """A job that has failed is news that must not wait for the next prompt."""
+        jobs = self._ended.get(ctx.deps.agent, ())
+        return any(job.state == "failed" and not job.end_reported for job in jobs)
 
-        return Commands(self._session, self._job_ended)
+    def _variables(self, workspace: Workspace) -> dict[str, str]:
+        return self.environment | dict(workspace.variables)
 
-    def _job_ended(self, workspace: Workspace, job: "Job") -> None:
-        if not job.end_reported:
-            self._ended.setdefault(workspace.agent, []).append(job)
-            if job.state != "cancelled":
-                text = escape_surrogates(f"{job.summary}: {job.description}")
-                self._session.publish(Notice(text, agent=workspace.agent))
+    def _prepare(self, invocation: Invocation) -> "Run":
+        from treadle.coder.shell.running import Run
 
+        return Run(self._session, invocation, self._job_ended)
 
-def _as_output(finished: Finished, limit: float) -> ToolOutput:
-    remarks = list(finished.notes)
-    details: dict[str, object] = {"exit_code": finished.exit_code}
-    if finished.timed_out:
-        advice = "Raise the timeout, or use background."
-        remarks.insert(0, f"Timed out after {limit:g} s, and was stopped. {advice}")
-    elif finished.exit_code:
-        remarks.insert(0, f"Exit code {finished.exit_code}")
-    if finished.task:
-        details["task"] = finished.task
-        remarks.append(f"It left processes running, as {finished.task}; task_stop ends them.")
-    text = _with_remarks(finished.output.rstrip("\n"), remarks) or "[No output]"
-    return ToolOutput(text, is_error=finished.exit_code != 0, details=details)
+    def _job_ended(self, job: Job) -> None:
+        if job.end_reported:
+            return
+        agent = job.invocation.workspace.agent
+        self._ended.setdefault(agent, []).append(job)
+        if job.state != "cancelled":
+            text = escape_surrogates(f"{job.summary}: {job.description}")
+            self._session.publish(Notice(text, agent=agent))
+        if job.state == "failed" and agent is None:
+            self._session.wake()
 
 
-def _with_remarks(text: str, remarks: list[str]) -> str:
-    return escape_surrogates(
-        "\n".join(filter(None, [text, *(f"[{remark}]" for remark in remarks)]))
-    )
+def _news_of(job: Job) -> str:
+    news = f"{job.summary}: {job.description}\ntask_status has its output."
+    if job.state != "failed" or not (ending := job.tail()[-_NOTED_CHARACTERS:].strip()):
+        return news
+    # A note speaks for Treadle, so no output may close it and go on in that voice.
+    return f"{news} It ends:\n<output>\n{ending.replace('</', '< /')}\n</output>"
