@@ -205,7 +205,8 @@ async def test_what_is_not_a_file_is_refused_without_waiting(agent, tool, argume
         "a\0b": "cannot be a file's name",
     }
     for path, reason in reasons.items():
-        assert reason in await agent.fails(tool, path=path, **arguments)
+        if (tool, reason) != ("read", "a directory"):  # which it lists
+            assert reason in await agent.fails(tool, path=path, **arguments)
 
 
 async def test_a_device_is_not_read(agent):

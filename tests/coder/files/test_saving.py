@@ -163,17 +163,17 @@ saving.replace_content(path, b"n" * {size}, path.stat())
     wait_until(lambda: path.read_bytes() == b"n" * size)
 
 
-async def test_a_change_needs_a_read_of_the_current_content(agent):
+async def test_replacing_a_file_needs_a_read_of_the_current_content(agent):
     path = agent.put("f", "a1")
-    assert "Read it first" in await agent.fails("edit", path="f", **A_TO_B)
+    assert "Read it first" in await agent.fails("write", path="f", content="x")
     assert "Read it first" in await agent.fails("write", path="f", content="x")
     await agent.ok("read", path="f")
     before = path.stat()
     path.write_text("a2")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert "has changed" in await agent.fails("edit", path="f", **A_TO_B)
+    assert "has changed" in await agent.fails("write", path="f", content="x")
     path.write_text("a1")  # a new time, but the content that was read
-    await agent.ok("edit", path="./f", **A_TO_B)
+    await agent.ok("write", path="./f", content="x")
 
 
 async def test_the_agents_own_change_counts_as_a_read_also_after_a_resume(agent):

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import random
+import re
 import tracemalloc
 
 import pytest
@@ -106,9 +107,8 @@ async def test_a_flood_keeps_both_ends_in_bounded_memory_and_lets_the_loop_run(b
         await asyncio.sleep(0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    head, dropped, tail = (
-        running.result().output.replace(" bytes dropped\n", "[... ").split("[... ")
-    )
+    gap = r"\[\.\.\. ([\d,]+) bytes dropped.*\]\n"
+    head, dropped, tail = re.split(gap, running.result().output)
     assert head.startswith("first\nspam\n") and tail.endswith("spam\nlast\n")
     assert len(head) + int(dropped.replace(",", "")) + len(tail) == 50_000_011
     assert peak < 3_000_000

@@ -2,7 +2,8 @@
 
 from treadle.coder.access import Access
 from treadle.coder.files.paths import SpelledPaths
-from treadle.coder.files.service import Files, list_files, preview, seen_files
+from treadle.coder.files.seen import seen_files
+from treadle.coder.files.service import Files, list_files, preview
 from treadle.coder.session import CodingSession
 
 __all__ = ["Files", "install", "list_files", "preview", "seen_files"]

@@ -1,6 +1,7 @@
 """What a write or an edit does to a document's text. Whatever was not asked for stays as it is."""
 
 import bisect
+import itertools
 import re
 
 from treadle.coder.diff import align
@@ -20,33 +21,60 @@ def rewritten(document: Document, content: str) -> str:
     return _with_endings(document.text, content, document.newline, _ending_near(document, 0))
 
 
-def edited(document: Document, old: str, new: str, replace_all: bool) -> tuple[str, str]:
-    """The new text, and a few words on what was replaced. Raises `ToolError` on a miss."""
+def edited(
+    document: Document, old: str, new: str, replace_all: bool, unknown: str | None = None
+) -> tuple[str, str]:
+    """The new text, and a few words on what was replaced. Raises `ToolError` on a miss.
+
+    `unknown` says why the agent does not know the text. Only one exact match will then do.
+    """
     if not old:
         raise ToolError("old_string is empty. Quote the text to replace, or use write.")
     if old == new:
         raise ToolError("old_string and new_string are the same, so there is nothing to change.")
     if "\r" in old and old in document.text:  # the line endings themselves are meant
-        starts = _exact_starts(document.text, old, replace_all)
+        starts = _exact_starts(document.text, old, replace_all, unknown)
         return document.text.replace(old, new), misses.at_lines(document.text, starts)
     if "\r\n" in old:
         old = old.replace("\r\n", "\n")
         new = new.replace("\r\n", "\n")
     view = document.view
-    if starts := _exact_starts(view, old, replace_all):
+    if starts := _exact_starts(view, old, replace_all, unknown):
         return _splice(document, starts, len(old), new), misses.at_lines(view, starts)
     found = find_candidates(view, old, new)
     if len(found) > 1:
         raise misses.near_matches(view, [candidate.start for candidate in found])
-    if not found or (match := found[0]).replacement is None:
+    if not found or unknown or (match := found[0]).replacement is None:
         raise misses.not_found(view, old, new)
     text = _splice(document, [match.start], match.end - match.start, match.replacement)
     where = misses.at_lines(view, [match.start])
     return text, f"{where} (old_string differed in {match.ignored}; the file's own were kept)"
 
 
-def _exact_starts(text: str, old: str, replace_all: bool) -> list[int]:
+def replace_lines(document: Document, changes: list[tuple[int, int, list[str]]]) -> str:
+    """The text with each range of lines replaced. They count from 0, and must be in order."""
+    newline = document.newline
+    lines = re.findall(f"[^{newline}]*{newline}|[^{newline}]+", document.text)
+    unended = bool(lines) and not lines[-1].endswith(newline)
+    if unended:
+        lines[-1] += _ending_near(document, len(document.text))
+    offsets = [0, *itertools.accumulate(map(len, lines))]
+    parts: list[str] = []
+    done = 0
+    for first, last, new in changes:
+        old = "".join(lines[first:last])
+        ending = _ending_near(document, offsets[first])
+        parts += lines[done:first]
+        parts.append(_with_endings(old, "".join(line + "\n" for line in new), newline, ending))
+        done = last
+    text = "".join(parts + lines[done:])
+    return text.removesuffix("\n").removesuffix("\r") if unended else text
+
+
+def _exact_starts(text: str, old: str, replace_all: bool, unknown: str | None) -> list[int]:
     starts = [match.start() for match in re.finditer(re.escape(old), text)]
+    if replace_all and unknown and len(starts) > 1:
+        raise ToolError(f"old_string occurs {misses.at_lines(text, starts)}. {unknown}")
     if starts and not replace_all:
         overlapping = text.find(old, starts[0] + 1)
         if overlapping >= 0:

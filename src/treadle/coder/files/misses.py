@@ -24,6 +24,7 @@ def at_lines(text: str, starts: list[int]) -> str:
 
 
 def ambiguous(text: str, starts: list[int]) -> ToolError:
+    """For text that is in the file more than once."""
     return ToolError(
         f"old_string occurs {at_lines(text, starts)}. "
         "Add surrounding lines to make it unique, or set replace_all."
@@ -31,6 +32,7 @@ def ambiguous(text: str, starts: list[int]) -> ToolError:
 
 
 def near_matches(view: str, starts: list[int]) -> ToolError:
+    """For text that is nowhere exactly, and nearly in several places."""
     return ToolError(
         f"old_string is not in the file exactly, and nearly matches {at_lines(view, starts)}. "
         f"Copy the text exactly, with enough lines to be unique. {_excerpt(view, starts[0])}"
@@ -38,6 +40,7 @@ def near_matches(view: str, starts: list[int]) -> ToolError:
 
 
 def not_found(view: str, old: str, new: str) -> ToolError:
+    """For text that is not in the file. It shows the lines that come closest."""
     parts = ["old_string is not in the file."]
     if re.match(r"\d+\|", old):
         parts.append('Leave out the "NUMBER|" that read puts before each line.')
@@ -51,6 +54,15 @@ def not_found(view: str, old: str, new: str) -> ToolError:
     else:
         parts.append(_show(lines, first, len(sought), sought[0].strip()))
     return ToolError(" ".join(parts))
+
+
+def lines_not_found(lines: list[str], sought: list[str], subject: str) -> ToolError:
+    """For a patch. `subject` starts the sentence, up to its verb."""
+    first = _nearest_line(lines, sought)
+    if first is None:
+        return ToolError(f"{subject} not in the file, and nothing is close to {sought[0][:200]!r}.")
+    nearest = _show(lines, first, len(sought), sought[0].strip())
+    return ToolError(f"{subject} not in the file. {nearest}")
 
 
 def _excerpt(view: str, start: int) -> str:

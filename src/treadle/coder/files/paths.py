@@ -1,5 +1,7 @@
 """Path arguments: how odd names are spelled, and what to say when a path will not do."""
 
+import functools
+import itertools
 import os
 import re
 import stat
@@ -8,13 +10,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.coder.access import Access
+from treadle.coder.files.patch_format import patch_paths, with_paths
 from treadle.coder.project import Workspace
 from treadle.llm.messages import ToolUse
 from treadle.llm.text import escape_controls
 from treadle.runner import Guardrail
-from treadle.tools import RunContext, ToolError
+from treadle.tools import RunContext, ToolDeniedError, ToolError
 
-_TAKE_PATHS = ("read", "write", "edit", "grep", "glob", "lsp")
+MAX_PATH_CHARACTERS = 4096
+MAX_DEPTH = 256
 _ESCAPE = r"\\(?:udc[89a-f][0-9a-f]|u20[26][0-9a-f]|x(?!00)[0-9a-f]{2}|[nr])"
 _KINDS = {stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a socket"}
 _MAX_NEIGHBOURS = 5000
@@ -26,24 +30,73 @@ def spell(name: str) -> str:
 
 
 def show(path: Path, workspace: Workspace) -> str:
+    """A path as the model should read it, and can type it again."""
     return spell(workspace.show(path))
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as "1 line" or "1,200 lines"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 class SpelledPaths(Guardrail):
-    """Turns what `spell` wrote back into the real name, before any permission is judged."""
+    """Turns a path as the model can type it into the real name, before permissions are judged."""
 
     async def rewrite(self, call: ToolUse, ctx: RunContext) -> ToolUse:
-        path = call.input.get("path")
-        if call.name not in _TAKE_PATHS or not isinstance(path, str) or "\\" not in path:
+        """Mend the argument that the tool declares as its path, or the paths in a patch."""
+        tool = ctx.tool
+        if tool is None or not tool.paths(call.input):
             return call
-        real = re.sub(_ESCAPE, lambda match: match[0].encode().decode("unicode_escape"), path)
-        cwd = ctx.deps.cwd
-        if os.path.lexists(cwd / path) or not os.path.lexists(cwd / real):
-            return call
-        return replace(call, input=call.input | {"path": real})
+        real = functools.partial(_real_name, workspace=ctx.deps)
+        if tool.subject is patch_paths:
+            return replace(
+                call, input=call.input | {"patch": with_paths(call.input["patch"], real)}
+            )
+        if isinstance(tool.subject, str) and isinstance(path := call.input.get(tool.subject), str):
+            return replace(call, input=call.input | {tool.subject: real(path)})
+        return call
+
+
+def _real_name(path: str, workspace: Workspace) -> str:
+    """`path`, unless it names nothing, and one file has that name with escapes or look-alikes."""
+    if os.path.lexists(resolve(path, workspace)):
+        return path
+    unescaped = re.sub(_ESCAPE, lambda match: match[0].encode().decode("unicode_escape"), path)
+    if os.path.lexists(workspace.cwd / unescaped):
+        return unescaped
+    parts = path.split("/")
+    for index, name in enumerate(parts):
+        folder = resolve("".join(part + "/" for part in parts[:index]), workspace)
+        if (index, name) == (0, "~") or os.path.lexists(folder / name):
+            continue
+        if len(twins := _look_alikes(folder, name)) != 1:
+            break
+        parts[index] = twins[0]
+    return "/".join(parts)
+
+
+def _look_alikes(folder: Path, name: str) -> list[str]:
+    """The entries whose names differ only in how an accent, space, quote or dash is encoded."""
+    try:
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in itertools.islice(entries, 10 * _MAX_NEIGHBOURS)]
+    except OSError:
+        return []
+    if not (names := [each for each in names if not (each.isascii() and name.isascii())]):
+        return []
+    import unicodedata
+
+    from treadle.coder.files.tolerant import fold
+
+    plain = fold(unicodedata.normalize("NFC", name))
+    return [each for each in names if fold(unicodedata.normalize("NFC", each)) == plain]
 
 
 def resolve(path: str, workspace: Workspace) -> Path:
+    """The real place that a path argument names. Raises `ToolError` if it can name none."""
+    if len(path) > MAX_PATH_CHARACTERS or path.count("/") > MAX_DEPTH:
+        limits = f"{MAX_PATH_CHARACTERS:,} characters and {MAX_DEPTH} folders"
+        raise ToolError(f"The path {spell(path[:60])}... is too long: the limits are {limits}.")
     try:
         return workspace.resolve(path)
     except ValueError as error:
@@ -51,12 +104,14 @@ def resolve(path: str, workspace: Workspace) -> Path:
 
 
 def require_readable(path: Path, workspace: Workspace, access: Access) -> None:
+    """Raise `ToolDeniedError` for credentials, and for what a rule hides."""
     if not access.readable(path, workspace):
         name = show(path, workspace)
-        raise ToolError(f"Denied: {name} holds credentials, or a rule says it may not be read.")
+        raise ToolDeniedError(f"{name} holds credentials, or a rule says it may not be read.")
 
 
 def status(path: Path, workspace: Workspace) -> os.stat_result:
+    """`os.stat`, with a `ToolError` for any failure."""
     try:
         return os.stat(path)
     except FileNotFoundError:
@@ -66,14 +121,16 @@ def status(path: Path, workspace: Workspace) -> os.stat_result:
 
 
 def require_regular(info: os.stat_result, name: str) -> None:
+    """Raise `ToolError` for a folder, a pipe, a socket or a device."""
     if stat.S_ISDIR(info.st_mode):
-        raise ToolError(f"{name} is a directory. List its files with glob.")
+        raise ToolError(f"{name} is a directory. read lists it.")
     if not stat.S_ISREG(info.st_mode):
         kind = _KINDS.get(stat.S_IFMT(info.st_mode), "a device")
         raise ToolError(f"{name} is {kind}, not a regular file. Use bash if you need it.")
 
 
 def missing(path: Path, workspace: Workspace) -> ToolError:
+    """The error for a path that does not exist, with any that may have been meant."""
     near = [show(other, workspace) for other in _near_paths(path, workspace)]
     advice = f"Did you mean {' or '.join(near)}?" if near else "Find it with glob."
     return ToolError(f"{show(path, workspace)} does not exist. {advice}")
@@ -82,7 +139,6 @@ def missing(path: Path, workspace: Workspace) -> ToolError:
 def _near_paths(path: Path, workspace: Workspace) -> list[Path]:
     """Paths that exist and differ in one part, or that were meant from the project's root."""
     import difflib
-    import itertools
     import unicodedata
 
     def fold(name: str) -> str:

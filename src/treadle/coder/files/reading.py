@@ -1,4 +1,4 @@
-"""The read tool: a page of numbered lines from a file of any size, or an image."""
+"""The read tool: a page of numbered lines from a file of any size, a PDF's text or an image."""
 
 import codecs
 import os
@@ -7,9 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from msgspec import Struct
+
 from treadle.coder.files import paths
 from treadle.coder.files.document import MAX_FILE_BYTES, Document, decode, digest, legible
 from treadle.coder.project import Workspace
+from treadle.pdf import is_pdf
 from treadle.tools import ToolError, ToolOutput
 from treadle.tools.threads import in_thread
 
@@ -18,22 +21,32 @@ MAX_PAGE_BYTES = 60_000
 MAX_LINE_CHARACTERS = 2000
 MAX_LONE_LINE_CHARACTERS = 15_000  # when only one line is asked for
 MAX_SEEK_SECONDS = 30
+MAX_MEDIA_BYTES = 100 * 2**20  # of a PDF, an image or a notebook
 _INLINE_BYTES = 128 * 1024  # quicker to read than to hand to a thread
 _CHUNK_BYTES = 2**20
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
+class Window(Struct, frozen=True):
+    """The part of a file to show. In a PDF it counts pages, and in a folder, entries."""
+
+    first: int = 1
+    count: int = MAX_LINES
+    column: int = 1
+    room: int = MAX_PAGE_BYTES
+
+
 async def read_file(
-    path: Path, workspace: Workspace, offset: int = 0, limit: int = 0, column: int = 0
+    path: Path, workspace: Workspace, window: Window
 ) -> tuple[ToolOutput, str | None]:
     """The tool's result, and the content's digest if the file is one that may be changed."""
     name = paths.show(path, workspace)
     info = paths.status(path, workspace)
     paths.require_regular(info, name)
-    page = _Page(offset or 1, min(limit or MAX_LINES, MAX_LINES), column or 1)
-    if 0 < info.st_size <= _INLINE_BYTES:  # files under /proc claim to be empty, and may be slow
-        return _read(path, name, page)
-    return await in_thread(_read, path, name, page)
+    # Files under /proc claim to be empty, and may be slow. So may a small PDF or image.
+    if 0 < info.st_size <= _INLINE_BYTES and path.suffix.lower() not in (".pdf", *_IMAGE_SUFFIXES):
+        return _read(path, name, window)
+    return await in_thread(_read, path, name, window)
 
 
 def open_regular(path: Path, name: str) -> BinaryIO:
@@ -47,28 +60,50 @@ def open_regular(path: Path, name: str) -> BinaryIO:
     return file
 
 
-def _read(path: Path, name: str, page: "_Page") -> tuple[ToolOutput, str | None]:
+def _read(path: Path, name: str, window: Window) -> tuple[ToolOutput, str | None]:
     try:
         with open_regular(path, name) as file:
             size = os.fstat(file.fileno()).st_size
             whole = size <= MAX_FILE_BYTES
             data = file.read((size or MAX_FILE_BYTES) if whole else 4 * _CHUNK_BYTES) or b""
-            if kind := _image_kind(data):
-                from treadle.coder.files.images import load_image
-
-                return load_image(data, kind, name), None
+            if is_pdf(data) or _image_kind(data):
+                if size > MAX_MEDIA_BYTES:
+                    raise ToolError(f"{name} is over {MAX_MEDIA_BYTES >> 20} MiB. Use bash.")
+                return _read_media(data + file.read(), name, window), None
             if path.suffix.lower() in _IMAGE_SUFFIXES:
                 found = f"starts with {data[:40]!r}" if data else "is empty"
                 raise ToolError(f"{name} is not a PNG, JPEG, GIF or WebP image: it {found}.")
+            if path.suffix == ".ipynb" and not whole and size <= MAX_MEDIA_BYTES:
+                data += file.read()  # its plots make it large, and will not be shown
+                whole = True
             document = decode(data) if whole else _decode_start(data)
             if document is None:
                 raise ToolError(f"{name} is a binary file of {size:,} bytes. Inspect it with bash.")
+            page = _Page(window)
             if whole:
-                return ToolOutput(page.of_document(document)), digest(data)
+                return _read_text(path, document, page), digest(data)
             page.fill(_stream(file, document))
-            return ToolOutput(page.render(f"; the file has {size:,} bytes")), None
+            return page.output(page.render(f"; the file has {size:,} bytes")), None
     except OSError as error:
         raise ToolError(f"Cannot read {name}: {error.strerror}.") from error
+
+
+def _read_media(data: bytes, name: str, window: Window) -> ToolOutput:
+    from treadle.coder.files.images import load_image
+    from treadle.coder.files.other_reads import read_pdf
+
+    if kind := _image_kind(data):
+        return load_image(data, kind, name)
+    return read_pdf(data, name, window.first, window.count, window.column - 1, window.room)
+
+
+def _read_text(path: Path, document: Document, page: "_Page") -> ToolOutput:
+    if path.suffix == ".ipynb":
+        from treadle.coder.files.notebooks import HELP, Notebook
+
+        if notebook := Notebook.parse(document.text):
+            return page.output(f"{HELP}\n{page.of_document(Document(notebook.view()))}")
+    return page.output(page.of_document(document))
 
 
 def _image_kind(data: bytes) -> str | None:
@@ -106,11 +141,13 @@ def _stream(file: BinaryIO, start: Document) -> Iterator[str]:
 class _Page:
     """Collects the lines that were asked for, and holds no more than it will show."""
 
-    def __init__(self, first: int, count: int, column: int) -> None:
-        self._first = first
-        self._count = count
-        self._skipped = column - 1
-        self._width = MAX_LONE_LINE_CHARACTERS if count == 1 else MAX_LINE_CHARACTERS
+    def __init__(self, window: Window) -> None:
+        self._first = window.first
+        self._count = min(window.count, MAX_LINES)
+        self._skipped = window.column - 1
+        self._room = window.room
+        width = MAX_LONE_LINE_CHARACTERS if window.count == 1 else MAX_LINE_CHARACTERS
+        self._width = min(width, window.room)
         self._rows: list[str] = []
         self._bytes = 0
         self._lines_passed = 0
@@ -118,6 +155,9 @@ class _Page:
         self._line = ""
         self._line_length = 0  # what is kept, and what has passed, of this line
         self._cut: int | None = None  # the first line that was too long
+
+    def output(self, text: str) -> ToolOutput:
+        return ToolOutput(text, summary=paths.counted(len(self._rows), "line"))
 
     def of_document(self, document: Document) -> str:
         view = document.view
@@ -134,7 +174,7 @@ class _Page:
         for piece in pieces:
             position = self._skip_lines(piece)
             while position < len(piece):
-                if len(self._rows) == self._count or self._bytes >= MAX_PAGE_BYTES:
+                if len(self._rows) == self._count or self._bytes >= self._room:
                     self._more = True
                     return
                 end = piece.find("\n", position)
@@ -151,7 +191,7 @@ class _Page:
             if not self._lines_passed:
                 return "[The file is empty.]"
             raise ToolError(f"offset is past the end: the last line is {self._lines_passed}.")
-        rows = self._rows
+        rows = list(self._rows)
         last = self._lines_passed
         if self._cut is not None:
             where = f"offset={self._cut}, limit=1, column={self._skipped + self._width + 1}"

@@ -19,12 +19,14 @@ _NO_STAND_IN = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.ENOTSUP, errno.EIN
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
-def create(path: Path, data: bytes) -> None:
+def create(path: Path, data: bytes, mode: int | None = None) -> None:
     """Make a file and its folders. Fails if the file has appeared meanwhile."""
     absent = [folder for folder in path.parents if not os.path.lexists(folder)]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _finished_copy(path, data, None) as copy:
+            if mode is not None:
+                copy.chmod(mode)
             try:
                 os.link(copy, path)
             except OSError as error:

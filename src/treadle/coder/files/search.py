@@ -42,8 +42,7 @@ class Grep(Struct, frozen=True, kw_only=True):
     pattern: str
     glob: str = ""
     ignore_case: bool = False
-    before: int = 0  # lines of context
-    after: int = 0
+    context: int = 0  # lines either side of a match
     output: Output = "content"
     limit: int = MAX_HITS  # of matching lines, or of files
     offset: int = 0
@@ -67,6 +66,7 @@ class Search:
         self._start = ""  # the folder below that one which the glob spells out, with a slash
         self._remarks: list[str] = []
         self._timed_out = False
+        self.summary = "nothing found"  #: of the finished search, for displays
 
     async def grep(self, request: Grep) -> str:
         """Matching lines, the files that have them, or their number in each file."""
@@ -77,8 +77,7 @@ class Search:
             pattern=spanning_lines(request.pattern) or request.pattern,
             multiline=spanning_lines(request.pattern) is not None,
             ignore_case=request.ignore_case,
-            before=min(request.before, MAX_CONTEXT),
-            after=min(request.after, MAX_CONTEXT),
+            context=min(request.context, MAX_CONTEXT),
             output=request.output,
         )
         query, hits = await self._first_look(query, wanted, request.pattern)
@@ -108,6 +107,7 @@ class Search:
         if not count and not scan.timed_out:
             return await self._why_no_file(pattern, query)
         rows = self._within_room([self._show(name) for name in newest])
+        self.summary = paths.counted(count, "file") if count else self.summary
         if len(rows) < count:
             rows.append(f"[{len(rows)} shown; there are {count:,} in all. Narrow the search.]")
         return self._finish(rows)
@@ -231,6 +231,7 @@ class Search:
         if found := fitting(files, wanted):
             if not self._is_aimed:
                 return f"No files match, except ignored or linked ones: {self._some(found)}."
+            self.summary = paths.counted(len(found), "file")
             rows = self._within_room([self._show(name) for name in found[:MAX_PATHS]])
             return "\n".join([*rows, f"[{len(rows)} of {len(found):,} ignored or linked files.]"])
         direct = {name.rpartition("/")[0] for name in files}
@@ -246,6 +247,7 @@ class Search:
     def _report_hits(self, hits: list[Hit], request: Grep) -> str:
         matches = [index for index, hit in enumerate(hits) if hit.column]
         chosen = matches[request.offset : request.offset + request.limit]
+        self.summary = paths.counted(len(matches), "hit" if request.output == "content" else "file")
         if not chosen:
             return f"There are only {len(matches):,} results, so none is past that offset."
         rows: list[str] = []
@@ -258,7 +260,7 @@ class Search:
             apart = previous and (previous.file, previous.line + 1) != (hit.file, hit.line)
             if (size := size + len(row) + 1) > self._room:
                 break
-            if apart and request.output == "content" and (request.before or request.after):
+            if apart and request.output == "content" and request.context:
                 rows.append("--")
             rows.append(row)
             shown += bool(hit.column)
@@ -312,8 +314,8 @@ async def _listing(scan: Scan, limit: int = 10 * MAX_LISTED_FILES) -> list[str]:
 def _with_context(hits: list[Hit], chosen: list[int], request: Grep) -> range:
     """The indexes from the first chosen match to the last, with the context round those two."""
 
-    def reach(index: int, step: int, lines: int) -> int:
-        for _ in range(lines):
+    def reach(index: int, step: int) -> int:
+        for _ in range(request.context):
             other = hits[index + step] if 0 <= index + step < len(hits) else None
             here = hits[index]
             if (
@@ -325,7 +327,7 @@ def _with_context(hits: list[Hit], chosen: list[int], request: Grep) -> range:
             index += step
         return index
 
-    return range(reach(chosen[0], -1, request.before), reach(chosen[-1], 1, request.after) + 1)
+    return range(reach(chosen[0], -1), reach(chosen[-1], 1) + 1)
 
 
 def _is_binary(path: Path) -> bool:

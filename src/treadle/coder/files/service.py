@@ -1,66 +1,120 @@
 """The file tools as the model sees them. Their work is in modules that load on first use."""
 
-from collections.abc import Callable, Iterator
+import functools
+import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NotRequired, TypedDict
+
+from msgspec.structs import replace
 
 from treadle.coder.access import Access
 from treadle.coder.files import paths
+from treadle.coder.files.patch_format import GRAMMAR, patch_paths
+from treadle.coder.files.seen import remember, why_unknown
+from treadle.coder.output import SMALL_RESULT_BYTES, result_limit
 from treadle.coder.project import Workspace
-from treadle.llm import Block, Conversation, Text
-from treadle.llm.messages import ToolUse
-from treadle.llm.text import escape_surrogates
-from treadle.tools import RunContext, ToolError, ToolOutput, tool
+from treadle.llm import Block, Conversation, Freeform, Json, Text, ToolSpec, ToolUse
+from treadle.tools import FunctionTool, RunContext, ToolDeniedError, ToolError, ToolOutput, tool
 from treadle.tools.threads import in_thread
 
-#: The section of a conversation's state that maps a path to the digest of what the agent saw there.
-SEEN = "files"
-MAX_REMEMBERED = 1000
+
+class Edit(TypedDict):
+    old_string: str
+    new_string: str
+    replace_all: NotRequired[bool]
+
+
+class _PatchTool(FunctionTool[..., object]):
+    """Its one argument is written raw where the API allows, as the models learnt to write it."""
+
+    @property
+    def spec(self) -> ToolSpec:
+        return replace(super().spec, freeform=Freeform("patch", GRAMMAR))
+
+
+def _searched(arguments: Json) -> str:
+    place = arguments.get("path") or arguments.get("glob")
+    return f"{arguments['pattern']} in {place}" if place else str(arguments["pattern"])
 
 
 class Files:
+    """A session's file tools. Its agents share them, and each has its own record of reads."""
+
     def __init__(self, access: Access, conversation: Callable[[], Conversation]) -> None:
         self._access = access
         self._conversation = conversation
 
-    @tool(read_only=True)
+    @tool(kind="read")
     async def read(
         self, ctx: RunContext, path: str, offset: int = 0, limit: int = 0, column: int = 0
     ) -> ToolOutput:
-        """Read an image, or up to 2000 lines of text, each after "NUMBER|".
+        """Read text (each line after "NUMBER|"), an image, PDF, notebook or folder.
 
         Args:
-            offset: First line, from 1
+            offset: First line or PDF page, from 1
             column: First character, for very long lines
         """
-        from treadle.coder.files.reading import read_file
+        from treadle.coder.files.reading import MAX_LINES, MAX_PAGE_BYTES, Window, read_file
 
         if min(offset, limit, column) < 0:
             raise ToolError("offset, limit and column count from 1, and cannot be negative.")
         target = self._readable(path, ctx.deps)
-        output, digest = await read_file(target, ctx.deps, offset, limit, column)
-        _remember(ctx, target, digest)
+        small = os.path.isfile(target) and 0 < os.path.getsize(target) < SMALL_RESULT_BYTES
+        room = MAX_PAGE_BYTES if small else await result_limit(ctx, MAX_PAGE_BYTES)
+        window = Window(offset or 1, limit or MAX_LINES, column or 1, room)
+        if os.path.isdir(target):
+            from treadle.coder.files.other_reads import read_folder
+
+            readable = functools.partial(self._access.readable, workspace=ctx.deps)
+            return await in_thread(read_folder, target, readable, window.first, window.count, room)
+        output, digest = await read_file(target, ctx.deps, window)
+        remember(ctx.conversation, target, digest)
         return output
 
-    @tool
+    @tool(kind="edit")
     async def write(self, ctx: RunContext, path: str, content: str) -> ToolOutput:
         """Create a file and its folders, or replace a file that you have read."""
-        return await self._change(ctx, ToolUse("", "write", {"path": path, "content": content}))
+        return await self._change(ctx, {"path": path, "content": content})
 
-    @tool
+    @tool(kind="edit")
     async def edit(
         self,
         ctx: RunContext,
         path: str,
-        old_string: str,
-        new_string: str,
+        old_string: str | None = None,
+        new_string: str | None = None,
         replace_all: bool = False,
+        edits: list[Edit] | None = None,
     ) -> ToolOutput:
-        """Replace exact text in a file you have read. It must be unique, unless replace_all."""
-        texts = {"old_string": old_string, "new_string": new_string, "replace_all": replace_all}
-        return await self._change(ctx, ToolUse("", "edit", {"path": path, **texts}))
+        """Replace exact text, which must be unique unless replace_all.
 
-    @tool(read_only=True)
+        Args:
+            edits: Instead, several in order; all or none apply
+        """
+        if not edits and (old_string is None or new_string is None):
+            absent = "old_string" if old_string is None else "new_string"
+            raise ToolError(f"Invalid arguments: `{absent}` is missing.")
+        if edits and (old_string or new_string):
+            raise ToolError("Give old_string and new_string, or edits, but not both.")
+        single = {"old_string": old_string, "new_string": new_string, "replace_all": replace_all}
+        return await self._change(ctx, {"path": path, "edits": edits or [single]})
+
+    @functools.partial(_PatchTool, kind="edit", subject=patch_paths, title="Patch")
+    async def apply_patch(self, ctx: RunContext, patch: str) -> ToolOutput:
+        """Add, change, move or delete files; all or none. The format:
+
+        *** Begin Patch
+        *** Update File: PATH (or Add File, with + lines; or Delete File)
+        @@ optional line above the change
+         kept line
+        -old line
+        +new line
+        *** End Patch
+        """
+        return await self._change(ctx, {"patch": patch})
+
+    @tool(kind="search", shows=_searched)
     async def grep(
         self,
         ctx: RunContext,
@@ -71,36 +125,43 @@ class Files:
         context: int = 0,
         output: Literal["content", "files", "count"] = "content",
         limit: int = 0,
-    ) -> str:
+        offset: int = 0,
+    ) -> ToolOutput:
         """Search file contents for a regex; \\n in it spans lines. Skips ignored files."""
-        from treadle.coder.files.search import MAX_HITS, Grep, Search
+        from treadle.coder.files.search import MAX_HITS, MAX_OUTPUT_CHARACTERS, Grep, Search
 
-        if min(context, limit) < 0:
-            raise ToolError("context and limit cannot be negative.")
+        if min(context, limit, offset) < 0:
+            raise ToolError("context, limit and offset cannot be negative.")
         request = Grep(
             pattern=pattern,
             glob=glob,
             ignore_case=ignore_case,
-            before=context,
-            after=context,
+            context=context,
             output=output,
             limit=limit or MAX_HITS,
+            offset=offset,
         )
-        return await Search(self._readable(path, ctx.deps), ctx.deps, self._access).grep(request)
+        room = await result_limit(ctx, MAX_OUTPUT_CHARACTERS)
+        search = Search(self._readable(path, ctx.deps), ctx.deps, self._access, room)
+        return ToolOutput(await search.grep(request), summary=search.summary)
 
-    @tool(read_only=True)
-    async def glob(self, ctx: RunContext, pattern: str, path: str = "") -> str:
+    # Some models bring this habit, but offering it would only lengthen every request.
+    del grep.parameters["properties"]["offset"]
+
+    @tool(kind="search", shows=_searched)
+    async def glob(self, ctx: RunContext, pattern: str, path: str = "") -> ToolOutput:
         """List files by a pattern such as src/**/*.py, newest first. Skips ignored files."""
         from treadle.coder.files.search import Search
 
-        return await Search(self._readable(path, ctx.deps), ctx.deps, self._access).glob(pattern)
+        search = Search(self._readable(path, ctx.deps), ctx.deps, self._access)
+        return ToolOutput(await search.glob(pattern), summary=search.summary)
 
     async def attach(self, path: str, workspace: Workspace) -> list[Block]:
         """What an `@path` mention adds to a prompt: text, an image, or a folder's file names.
 
         It counts as the main agent's read. Raises `ToolError` if the path cannot be attached.
         """
-        from treadle.coder.files.reading import read_file
+        from treadle.coder.files.reading import Window, read_file
         from treadle.coder.files.search import Search
 
         target = self._readable(path, workspace)
@@ -108,9 +169,9 @@ class Files:
         if target.is_dir():
             listing = await Search(target, workspace, self._access).glob("*")
             return [Text(f"The user attached the folder {name}:\n{listing}", "note")]
-        output, digest = await read_file(target, workspace)
+        output, digest = await read_file(target, workspace, Window())
         if workspace.agent is None:
-            _remember(RunContext(self._conversation()), target, digest)
+            remember(self._conversation(), target, digest)
         return [Text(f"The user attached {name}:\n{output.text}", "note"), *output.images]
 
     def _readable(self, path: str, workspace: Workspace) -> Path:
@@ -118,29 +179,41 @@ class Files:
         paths.require_readable(target, workspace, self._access)
         return target
 
-    async def _change(self, ctx: RunContext, call: ToolUse) -> ToolOutput:
+    async def _change(self, ctx: RunContext, arguments: Json) -> ToolOutput:
         from treadle.coder.files.changes import apply_change
 
         workspace: Workspace = ctx.deps
-        target = paths.resolve(call.input["path"], workspace)
+        targets = {path: paths.resolve(path, workspace) for path in _changed_paths(arguments)}
+        for target in targets.values():
+            self._require_changeable(target, ctx)
+        ignorance = functools.partial(why_unknown, ctx.conversation)
+        output, known = await in_thread(apply_change, arguments, targets, workspace, ignorance)
+        for path, digest in known.items():
+            remember(ctx.conversation, path, digest)
+        return output
+
+    def _require_changeable(self, target: Path, ctx: RunContext) -> None:
+        workspace: Workspace = ctx.deps
         name = paths.show(target, workspace)
         if self._access.protected(target, workspace):
-            raise ToolError(f"Denied: {name} is protected. Ask the user to change it.")
+            raise ToolDeniedError(f"{name} is protected. Ask the user to change it.")
         if not target.is_relative_to(workspace.root) and not ctx.scratch.get("outside_approved"):
-            raise ToolError(f"Denied: {name} is outside the project, {workspace.root}.")
-        seen = ctx.state(SEEN).get(escape_surrogates(str(target)))
-        output, digest = await in_thread(apply_change, call, target, workspace, seen)
-        _remember(ctx, target, digest)
-        return output
+            raise ToolDeniedError(f"{name} is outside the project, {workspace.root}.")
+        if os.path.exists(target):  # a miss would show its lines
+            paths.require_readable(target, workspace, self._access)
+
+
+def _changed_paths(arguments: Json) -> list[str]:
+    return patch_paths(arguments) if "patch" in arguments else [arguments.get("path", "")]
 
 
 async def preview(call: ToolUse, workspace: Workspace) -> str | None:
-    """The unified diff that a write or edit would make. None for other calls, or one that fails."""
-    if call.name not in ("write", "edit"):
+    """The unified diff that a call would make. None unless it is a valid call of a tool here."""
+    if call.name not in (Files.write.name, Files.edit.name, Files.apply_patch.name):
         return None
     from treadle.coder.files.changes import preview_change
 
-    return await in_thread(preview_change, call, workspace)
+    return await in_thread(preview_change, call.input, _changed_paths(call.input), workspace)
 
 
 async def list_files(folder: Path) -> list[str]:
@@ -148,19 +221,3 @@ async def list_files(folder: Path) -> list[str]:
     from treadle.coder.files.search import list_names
 
     return await list_names(Path(folder))
-
-
-def seen_files(conversation: Conversation) -> Iterator[Path]:
-    """The text files that an agent has read or changed, the latest first."""
-    return map(Path, reversed(conversation.state.get(SEEN, {})))
-
-
-def _remember(ctx: RunContext, path: Path, digest: str | None) -> None:
-    if digest is None:
-        return
-    seen = ctx.state(SEEN)
-    key = escape_surrogates(str(path))
-    seen.pop(key, None)
-    seen[key] = digest
-    if len(seen) > MAX_REMEMBERED:
-        del seen[next(iter(seen))]

@@ -31,15 +31,15 @@ class Candidate(Struct, frozen=True):
 
 def find_candidates(view: str, old: str, new: str) -> list[Candidate]:
     """Where `old` is, under the strictest tolerance that finds it at all."""
-    folded = _fold(view)
+    folded = fold(view)
     forms = {old: new}
     for form in ("NFC", "NFD"):
         forms.setdefault(unicodedata.normalize(form, old), unicodedata.normalize(form, new))
     for pattern_for in (re.escape, _loose_pattern):
         for sought, wanted in forms.items():
-            if not _fold(sought).strip():
+            if not fold(sought).strip():
                 continue
-            pattern = re.compile(pattern_for(_fold(sought)))
+            pattern = re.compile(pattern_for(fold(sought)))
             start = 0
             found: list[tuple[int, int]] = []
             while len(found) < _MAX_CANDIDATES and (match := pattern.search(folded, start)):
@@ -75,7 +75,7 @@ def _carry_over(old: str, actual: str, new: str, tokens: tuple[str, ...]) -> str
     return "".join(parts)
 
 
-def _fold(text: str) -> str:
+def fold(text: str) -> str:
     """One character for each character, so that positions carry over."""
     return text if text.isascii() else legible(text).translate(_FOLDS)
 
@@ -104,7 +104,7 @@ def _loose_pattern(old: str) -> str:
 def _candidate(view: str, span: tuple[int, int], old: str, new: str) -> Candidate:
     start, end = span
     actual = view[start:end]
-    if _fold(actual) == _fold(old):
+    if fold(actual) == fold(old):
         return Candidate(start, end, carry_over(old, actual, new), "look-alike characters")
     retyped = "\n".join(map(_with_body_of, old.split("\n"), actual.split("\n")))
     margin = view[view.rfind("\n", 0, start) + 1 : start]
@@ -114,9 +114,9 @@ def _candidate(view: str, span: tuple[int, int], old: str, new: str) -> Candidat
 
 def _with_body_of(line: str, actual: str) -> str:
     """`line`'s blanks around `actual`'s text."""
-    start = len(_indent(_fold(line)))
-    actual_start = len(_indent(_fold(actual)))
-    length = len(_fold(line).strip(_BLANKS))
+    start = len(_indent(fold(line)))
+    actual_start = len(_indent(fold(actual)))
+    length = len(fold(line).strip(_BLANKS))
     return line[:start] + actual[actual_start : actual_start + length] + line[start + length :]
 
 

@@ -58,7 +58,7 @@ class Shell(Inbox):
             run.sent_to_background = True
         return bool(chosen)
 
-    @tool(timeout=None)
+    @tool(kind="execute", confined=True, title="Bash", timeout=None)
     async def bash(
         self,
         ctx: RunContext,
