@@ -65,7 +65,11 @@ class OutputFile:
         """A sentence that tells the model where the output is."""
         if self._failure:
             return f"The rest could not be saved: {self._failure}."
-        part = "The whole output is" if self._room >= 0 else f"The first {MAX_FILE_BYTES >> 20} MiB are"
+        part = (
+            "The whole output is"
+            if self._room >= 0
+            else f"The first {MAX_FILE_BYTES >> 20} MiB are"
+        )
         return f"{part} in {self.path} for read or grep."
 
     def _open(self) -> BinaryIO:
