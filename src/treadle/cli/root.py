@@ -88,6 +88,8 @@ class _Root(click.Group):
 @click.option("--worktree", metavar="[=NAME]", help="Work on a branch and in files of its own.")
 @click.option("--until", metavar="COMMAND", help="Keep working until this command passes.")
 @click.option("--attempts", type=COUNT, metavar="N", help="With --until: the most attempts.")
+@click.option("--best-of", metavar="N|MODEL,MODEL", help="With --until: try several ways at once.")
+@click.option("--first-pass", is_flag=True, help="With --best-of: take the first that passes.")
 @click.option("--max-rounds", type=COUNT, metavar="N", help="Requests a turn may make.")
 @click.option("--max-cost", type=AMOUNT, metavar="USD", help="What a turn may cost.")
 @click.option("--max-tokens", type=COUNT, metavar="N", help="Tokens a turn may use.")
@@ -114,6 +116,12 @@ def treadle(
     from treadle.cli.launch import run_async
     from treadle.coder import Options
 
+    if chosen["best_of"] is None:
+        del chosen["best_of"]
+    else:
+        from treadle.coder.best_of import parse_models
+
+        chosen["best_of"] = parse_models(chosen["best_of"])
     if pick := chosen["resume"] == _PICK:
         chosen["resume"] = None
     options = Options(interactive=not headless, **chosen)
@@ -175,6 +183,10 @@ def _check_flags(
         raise click.UsageError("With -p, --resume needs an id or a name: `treadle sessions`.")
     if attempts and not until:
         raise click.UsageError("--attempts needs --until.")
+    if chosen["best_of"] is not None and not until:
+        raise click.UsageError("--best-of needs --until, since the check picks the winner.")
+    if chosen["first_pass"] and chosen["best_of"] is None:
+        raise click.UsageError("--first-pass needs --best-of.")
     if output and not headless:
         raise click.UsageError("--output needs -p.")
     if not headless and not (sys.stdin.isatty() and sys.stdout.isatty()):

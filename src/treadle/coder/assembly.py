@@ -3,6 +3,7 @@
 from treadle.coder import (
     access,
     agents,
+    best_of,
     commands,
     compaction,
     files,
@@ -46,6 +47,7 @@ FEATURES = (
     hooks,
     permissions,
     undo,
+    best_of,
     until,
     lsp,
     web,

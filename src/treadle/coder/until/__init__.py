@@ -40,6 +40,11 @@ async def _wrap(session: CodingSession, turn: Turn, proceed: Proceed) -> Result[
 
 
 async def _until(arguments: str) -> Answer:
+    return Answer(turn=parse_until(arguments, f"/until {_HINT}"))
+
+
+def parse_until(arguments: str, usage: str) -> Turn:
+    """The turn that `/until` makes of its arguments. An error about them shows `usage`."""
     attempts = None
     if option := re.match(r"--attempts(?:[= ]\s*(\S*)|$)\s*", arguments):
         if not re.fullmatch(r"[1-9]\d{0,5}", option[1] or ""):
@@ -49,7 +54,5 @@ async def _until(arguments: str) -> Answer:
     quoted = re.fullmatch(r"""(["'`])(.*?)\1(?:\s+(.*))?""", arguments, re.DOTALL)
     command, task = (quoted[2], quoted[3]) if quoted else (arguments, None)
     if not command.strip():
-        raise ConfigError(f"give the command that must pass: /until {_HINT}")
-    return Answer(
-        turn=Turn([Text(task or f"Make this command pass: {command}")], command, attempts)
-    )
+        raise ConfigError(f"give the command that must pass: {usage}")
+    return Turn([Text(task or f"Make this command pass: {command}")], command, attempts)

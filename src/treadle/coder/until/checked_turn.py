@@ -30,6 +30,14 @@ class AttemptEnd(Event, tag="attempt"):
     changed_tests: list[str]  # and the check's own files, since the turn began
 
 
+def check_note(command: str) -> str:
+    """What the model is told about a check before it starts."""
+    return (
+        f"When you finish, `{command}` will be run, and the work is done only if it passes. "
+        "Fix the cause: do not weaken the tests or the check."
+    )
+
+
 class CheckedTurn(Goal):
     def __init__(self, session: CodingSession, turn: Turn, command: str, proceed: Proceed) -> None:
         if not command.strip():
@@ -52,10 +60,7 @@ class CheckedTurn(Goal):
         task = turn.blocks
         if not (task or session.conversation.messages):
             task = [Text(f"Make this command pass: {self._command}")]
-        session.note(
-            f"When you finish, `{self._command}` will be run, and the work is done only if it "
-            "passes. Fix the cause: do not weaken the tests or the check."
-        )
+        session.note(check_note(self._command))
         outcome = await pursue(
             self._attempt,
             task,

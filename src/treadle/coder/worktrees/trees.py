@@ -6,12 +6,13 @@ Everything here works on temporary indexes, so the user's index and branches are
 import asyncio
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
 from treadle.coder.worktrees.git import Git, nul_separated
+from treadle.coder.worktrees.worktree import CACHES
 from treadle.errors import TreadleError
 
 _ABSENT = "000000"
@@ -88,17 +89,19 @@ async def apply_changes(git: Git, steps: Sequence[tuple[str, str]]) -> None:
         await index("read-tree", "-m", "-u", present, merged)
 
 
-async def snapshot(git: Git, base: str) -> str:
-    """The tree of a work tree's files: those that `base` has, and others that are not ignored.
+async def snapshot(git: Git, base: str, is_wanted: Callable[[Path], bool] = bool) -> str:
+    """The tree of a work tree's files: those that `base` has, and new ones that are not ignored.
 
-    It reads every file, since an agent could have made the real index hide a change.
+    It reads every file, since an agent could have made the real index hide a change. A change to
+    a file that is not wanted is left out, as are new caches and nested repositories.
     """
     with git.temporary_index() as index:
         await index("read-tree", base)
-        known = await index.names("diff-files", "-z", "--name-only", "--ignore-submodules=all")
+        await index.ask("update-index", "-q", "--ignore-submodules", "--refresh")
+        changed = await index.names("diff-files", "-z", "--name-only", "--ignore-submodules=all")
         new = await index.names("ls-files", "-z", "--others", "--exclude-standard")
-        # A nested repository is listed with a slash, and is left out.
-        return await _record(index, {*known, *(path for path in new if not path.endswith("/"))})
+        changed += [p for p in new if not p.endswith("/") and CACHES.isdisjoint(p.split("/"))]
+        return await _record(index, {path for path in changed if is_wanted(git.folder / path)})
 
 
 async def _record(index: Git, paths: set[str]) -> str:
