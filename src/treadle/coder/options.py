@@ -32,5 +32,8 @@ class Options(Struct, frozen=True, kw_only=True):
     #: Work in the git worktree of this name, which is made if need be. "" makes up a new name.
     worktree: str | None = None
     name: str | None = None  # the session's name in lists
+    #: These two go to the first turn that has a check, as its `Turn.best_of` and `first_pass`.
+    best_of: tuple[str, ...] = ()
+    first_pass: bool = False
     #: Background commands outlive the session, until the project is closed.
     keep_jobs: bool = False

@@ -167,7 +167,9 @@ def test_a_run_that_cannot_work_is_refused_before_any_request(treadle, model, fl
 def files_of(root):
     paths = [p for p in root.rglob("*") if ".git" not in p.parts]
     return {
-        p.relative_to(root): os.readlink(p) if p.is_symlink() else (p.read_bytes(), p.stat().st_mode)
+        p.relative_to(root): os.readlink(p)
+        if p.is_symlink()
+        else (p.read_bytes(), p.stat().st_mode)
         for p in paths
         if p.is_symlink() or p.is_file()
     }

@@ -80,7 +80,9 @@ class RaceTurn:
         async with contextlib.AsyncExitStack() as held:
             worktrees = []
             for attempt in self._race.attempts:
-                entering = worktrees_of(session.project).enter(attempt.worktree, session.workspace.root)
+                entering = worktrees_of(session.project).enter(
+                    attempt.worktree, session.workspace.root
+                )
                 worktrees.append((await held.enter_async_context(entering))[0])
             await record_prompt(session, self._task)
             self._runs.save(self._race)
@@ -111,7 +113,9 @@ class RaceTurn:
 
     async def _run_attempts(self, worktrees: list[Worktree], entries: list[str]) -> None:
         manager = self._session.get(Agents).manager
-        for attempt, model, worktree in zip(self._race.attempts, self._models, worktrees, strict=True):
+        for attempt, model, worktree in zip(
+            self._race.attempts, self._models, worktrees, strict=True
+        ):
             work = functools.partial(self._attempt, attempt, worktree, entries)
             child = manager.launch(_DEFINITION, attempt.model, work, model=model, prefix="attempt")
             attempt.agent = child.id

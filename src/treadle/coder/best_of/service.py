@@ -51,7 +51,9 @@ class BestOf:
         attempt = attempt_of(race, number)
         commit = attempt.commit
         if attempt.base and attempt.state == "running":
-            commit = await self._snapshot(await self._worktrees.named(attempt.worktree), attempt.base)
+            commit = await self._snapshot(
+                await self._worktrees.named(attempt.worktree), attempt.base
+            )
         if not (attempt.base and commit):
             return ""
         return escape_surrogates(await (await self._git()).diff(attempt.base, commit))

@@ -1,6 +1,9 @@
 """The slash commands that belong to no single feature."""
 
+import functools
+
 from treadle.coder.command import Command
+from treadle.coder.commands.aside import ask_aside
 from treadle.coder.commands.general import GeneralCommands
 from treadle.coder.commands.model import ModelCommands
 from treadle.coder.session import CodingSession
@@ -9,6 +12,7 @@ from treadle.coder.session import CodingSession
 async def install(session: CodingSession) -> None:
     general = GeneralCommands(session)
     model = ModelCommands(session)
+    aside = functools.partial(ask_aside, session)
     for command in (
         Command("help", "List the commands", general.help, while_busy=True),
         Command("model", "Choose the model", model.model, "[provider/model]", while_busy=True),
@@ -19,6 +23,9 @@ async def install(session: CodingSession) -> None:
         Command("cost", "Show this session's tokens and cost", general.cost, while_busy=True),
         Command("clear", "Empty the context, in the same session", general.clear),
         Command("tasks", "List background work", general.tasks, "[stop ID]", while_busy=True),
+        Command(
+            "btw", "Ask a side question, outside the history", aside, "QUESTION", while_busy=True
+        ),
         Command("init", "Write an AGENTS.md for this project", general.init),
     ):
         session.add_command(command)
