@@ -28,6 +28,10 @@ def home(tmp_path_factory, monkeypatch, dead_url):
         if not name.startswith(KEPT_VARIABLES):
             monkeypatch.delenv(name)
     variables = {"HOME": str(folder), "LANG": "C.UTF-8", "GIT_CONFIG_NOSYSTEM": "1"}
+    # No cloud's credential library may look for a metadata server.
+    variables |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+    variables |= dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), dead_url[len("http://") :])
+    variables["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential"
     for name, value in (variables | dict.fromkeys(LOCAL_SERVERS, dead_url)).items():
         monkeypatch.setenv(name, value)
     (folder / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")

@@ -96,7 +96,7 @@ async def test_requests_carry_the_account_and_cost_nothing(issuer, server):
     reply = await ask(plan(server), max_output_tokens=100, cache_key="conv_1")
     [request] = server.requests
     assert request.headers["authorization"] == f"Bearer {issuer.issued[0]}"
-    wanted = {"chatgpt-account-id": "account-1", "originator": "treadle", "session_id": "conv_1"}
+    wanted = {"chatgpt-account-id": "account-1", "originator": "treadle", "session-id": "conv_1"}
     assert wanted.items() <= request.headers.items()
     assert "max_output_tokens" not in request.body and reply.usage.cost == 0
 
@@ -155,7 +155,7 @@ async def test_a_rejected_token_is_refreshed_once_and_never_shown(issuer, server
 
 @pytest.mark.parametrize(
     ("stored", "words"),
-    [(None, "not signed in"), ("{", "cannot read"), ('{"version": 2}', "newer Treadle")],
+    [(None, "not signed in"), ("{", "cannot read"), ('{"version": 3}', "newer Treadle")],
 )
 async def test_a_missing_damaged_or_newer_file_says_what_to_do(stored, words, issuer, server):
     if stored:

@@ -54,7 +54,7 @@ async def test_every_wording_of_overflow_is_one_kind_and_is_not_retried(words, s
             "rate_limit",
             5,
         ),
-        (failure(429, "Request too large for m on tokens per min"), "rate_limit", 1),
+        (failure(429, "Request too large for m on tokens per min"), "overflow", 1),
         (document({"error": {"message": "x", "code": "insufficient_quota"}}, 429), "quota", 1),
         (failure(400, "Your credit balance is too low"), "quota", 1),
         (failure(402), "quota", 1),
@@ -78,7 +78,8 @@ async def test_only_what_may_pass_is_retried_and_only_a_few_times(
     answer, kind, tries, server, heard
 ):
     server.play(answer)
-    error = await error_from(server.connect(), heard=heard)
+    plain = server.connect(extra_body={"stream_options": None})  # nothing optional to do without
+    error = await error_from(plain, heard=heard)
     assert (error.kind, len(server.requests), len(heard.notices("retry"))) == (
         kind,
         tries,
@@ -201,7 +202,7 @@ async def test_a_remedy_that_does_not_help_ends_in_the_error_and_is_not_kept(ser
     assert (await error_from(provider, picture, cache_key="k")).kind == "bad_request"
     server.play(chat())
     await ask(provider, picture, cache_key="k")
-    assert len(server.requests) == 4 and b"QQ==" in server.requests[-1].content
+    assert b"left out" in server.requests[-2].content and b"QQ==" in server.requests[-1].content
 
 
 @pytest.mark.parametrize(

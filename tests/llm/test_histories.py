@@ -13,6 +13,7 @@ from tests.llm.loopback import PROTOCOLS, READ, Heard, Server, ask
 from tests.llm.replies import STREAMS
 from treadle.llm import (
     Conversation,
+    File,
     Image,
     Message,
     Opaque,
@@ -27,6 +28,7 @@ from treadle.llm.history import INTERRUPTED
 TARGETS = [*PROTOCOLS, "mistral", "groq", "deepseek"]
 MODELS = {"anthropic": "claude-haiku-4-5", "gemini": "gemini-4-neon", "responses": "gpt-6-luna"}
 PICTURE = Image("image/png", "aGVsbG8=")
+UNSENDABLE = [Image("image/tiff", "AA=="), Image("image/png", ""), File("audio/ogg", "AA==")]
 TEXTS = ["", " ", "\n", "hello", "größe 東京 \U0001f600", 'a "quote" \\ \u2028', "\udcff"]
 NODE = {"type": "object", "properties": {"next": {"$ref": "#/$defs/Node"}}}
 TOOLS = [
@@ -97,12 +99,14 @@ def damaged_history(chance, written):
             ToolResult(each, chance.choice(TEXTS), chance.random() < 0.3, (PICTURE,) * (i % 2))
             for i, each in enumerate(ids)
         ]
-        extras = [*map(Text, TEXTS), PICTURE, Image("image/tiff", "AA=="), Image("image/png", "")]
+        extras = [*map(Text, TEXTS), PICTURE, *UNSENDABLE]
         blocks += chance.sample(extras, chance.randrange(3))
         chance.shuffle(blocks)
         cut = chance.randrange(len(blocks) + 1)
         parts = chance.choice([[blocks], [blocks], [blocks[:cut], blocks[cut:]], []])
         messages += [Message("user", part) for part in parts]
+    if messages and any(block in UNSENDABLE for block in messages[-1].blocks):
+        messages.append(Message.user("Never mind."))  # in the last message, it would be refused
     return messages
 
 
@@ -137,6 +141,8 @@ async def test_encoding_a_history_bit_by_bit_equals_encoding_it_afresh(target, s
             at = chance.randrange(len(history) + 1)
             history[at : at + chance.choice([1, 99])] = []
         history += damaged_history(chance, written)[:3] or [Message.user("More.")]
+        if any(block in UNSENDABLE for block in history[-1].blocks):
+            history.append(Message.user("Never mind."))
         await ask(provider, *history, cache_key="key")
         await ask(provider_for(server, target), *history, cache_key="key")
         assert server.requests[-1].content == server.requests[-2].content

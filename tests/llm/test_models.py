@@ -33,6 +33,17 @@ from treadle.llm.presets import PRESETS
         ("gpt-6-luna", "openai/gpt-6-luna"),
         ("gemini-4-neon", "gemini/gemini-4-neon"),
         ("grok-4.6", "xai/grok-4.6"),
+        ("anthropic:claude-sonnet-5-5", "anthropic/claude-sonnet-5-5"),
+        ("openrouter:qwen/qwen3-coder:free", "openrouter/qwen/qwen3-coder:free"),
+        ("openrouter/qwen/qwen3-coder:free", "openrouter/qwen/qwen3-coder:free"),
+        ("google-gla:gemini-4-neon", "gemini/gemini-4-neon"),
+        ("mistral:mistral-large-latest", "mistral/mistral-large-latest"),
+        ("ollama:qwen3:8b", "ollama/qwen3:8b"),
+        ("mistral:7b-instruct", "ollama/mistral:7b-instruct"),
+        ("mistral:latest", "ollama/mistral:latest"),
+        ("sonnet[1m]", "anthropic/claude-sonnet-5-5"),
+        ("kimi-k3", "kimi/kimi-k3"),
+        ("MiniMax-M3", "minimax/MiniMax-M3"),
         ("gpt-oss:20b", "ollama/gpt-oss:20b"),
         (" groq/openai/gpt-oss-20b ", "groq/openai/gpt-oss-20b"),
     ],
@@ -83,7 +94,9 @@ def test_addresses_are_read_as_people_write_them(provider, given, url):
     assert resolve(provider, "m", {}, {}, given).base_url == url
 
 
-@pytest.mark.parametrize("name", [name for name, p in PRESETS.items() if p.key_variables])
+@pytest.mark.parametrize(
+    "name", [name for name, p in PRESETS.items() if p.key_variables and p.base_url]
+)
 def test_every_preset_connects_with_its_own_variable(name, monkeypatch):
     monkeypatch.setenv(f"{name.upper()}_API_KEY", KEY)
     assert connect(f"{name}/m").name == f"{name}/m"
@@ -94,7 +107,7 @@ def test_every_preset_connects_with_its_own_variable(name, monkeypatch):
 
 def test_a_vendors_address_brings_its_dialect_under_any_name():
     endpoint = resolve("chat", "m", {}, {}, PRESETS["mistral"].base_url, KEY)
-    assert endpoint.dialect.short_ids and endpoint.catalog == "mistral"
+    assert endpoint.profile.short_ids and endpoint.catalog == "mistral"
 
 
 async def test_a_vendors_key_is_never_sent_to_a_server_of_ones_own(server, monkeypatch):
@@ -193,7 +206,7 @@ def test_estimates_go_by_bytes_of_text_and_not_by_the_size_of_images():
     assert estimate_tokens(request) == 100 + 2 * estimate_tokens(picture)
 
 
-@pytest.mark.parametrize("name", ["anthropic", "openai", "gemini"])
+@pytest.mark.parametrize("name", [name for name, p in PRESETS.items() if p.default_model])
 def test_a_default_model_has_a_price_so_that_a_cost_limit_works_at_once(name):
     preset = PRESETS[name]
     assert look_up(preset.catalog, preset.default_model).price()

@@ -80,7 +80,8 @@ async def test_a_recording_replays_to_what_the_sdk_saw_however_it_is_split(path,
 
 def expected_words(expect):
     text = (expect.get("text") or "") + (expect.get("refusal") or "")
-    return text, expect.get("thinking") or ""
+    thought, closed, answer = text.partition("</think>")  # an SDK leaves Qwen3's in the text
+    return (answer.lstrip(), thought) if closed else (text, expect.get("thinking") or "")
 
 
 def check_reply(reply, heard, expect):

@@ -21,6 +21,7 @@ ADAPTIVE = {"type": "adaptive", "display": "summarized"}
         ("claude-opus-5-6", None, ADAPTIVE, None),
         ("claude-opus-5-6", "none", ADAPTIVE, "low"),
         ("claude-fable-5-2", "none", ADAPTIVE, "low"),
+        ("claude-mythos-5", "none", ADAPTIVE, "low"),
         ("claude-sonnet-5-5", "none", {"type": "between_tools"}, None),
         ("claude-haiku-5-5", "none", {"type": "disabled"}, None),
     ],
@@ -127,9 +128,12 @@ async def test_responses_events_need_no_index_or_item_id(server):
         ("gemini-2.0-flash", "high", None),
         ("gemini-2.5-flash", "none", {"thinkingBudget": 0}),
         ("gemini-2.5-pro", "none", {"thinkingBudget": 128, "includeThoughts": True}),
-        ("gemini-3.8-flash", "minimal", {"thinkingLevel": "MINIMAL", "includeThoughts": True}),
+        ("gemini-3.5-flash", "minimal", {"thinkingLevel": "MINIMAL", "includeThoughts": True}),
+        ("gemini-3.8-flash", "minimal", {"thinkingLevel": "LOW", "includeThoughts": True}),
+        ("gemini-4-argon", "xhigh", {"thinkingLevel": "HIGH", "includeThoughts": True}),
+        ("gemini-4-neon", "max", {"thinkingLevel": "XHIGH", "includeThoughts": True}),
         ("gemini-4-hydrogen", "minimal", {"thinkingLevel": "LOW", "includeThoughts": True}),
-        ("gemini-flash-latest", "max", {"thinkingLevel": "XHIGH", "includeThoughts": True}),
+        ("gemini-flash-latest", "max", {"thinkingLevel": "HIGH", "includeThoughts": True}),
     ],
 )
 async def test_each_gemini_gets_the_thinking_that_it_takes(model, effort, config, server):

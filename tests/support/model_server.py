@@ -49,6 +49,7 @@ class ModelServer(BackgroundServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests = []
         self.replies = []
+        self.rejected = None, None  # the latest messages that failed, and how
         self.respond = lambda body: self.replies.pop(0) if self.replies else "done"
         self.prompt_tokens = lambda body: len(json.dumps(body)) // 4
         self.call_numbers = itertools.count(1)
@@ -93,12 +94,18 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        rejected, failure = self.server.rejected
+        if body["messages"] == rejected and "stream_options" not in body:
+            # The client is finding out whether an option was at fault. The script meant the prompt.
+            self.send_json(failure.status, {"error": {"message": failure.message}})
+            return
         self.server.requests.append(body)
         fault = pairing_fault(body["messages"])
         reply = Failure(400, fault) if fault else self.server.respond(body)
         if callable(reply):
             reply = reply(body)
         if isinstance(reply, Failure):
+            self.server.rejected = body["messages"], reply
             self.send_json(reply.status, {"error": {"message": reply.message}}, reply.headers)
         else:
             self.stream(reply if isinstance(reply, list) else [reply], body)

@@ -21,7 +21,7 @@ from treadle.llm.messages import (
     ToolSpec,
     ToolUse,
 )
-from treadle.llm.models import Models, connect
+from treadle.llm.models import Models, connect, has_web_search
 from treadle.llm.profiles import prefers_apply_patch
 from treadle.llm.provider import (
     Effort,
@@ -77,6 +77,7 @@ __all__ = [
     "default_model",
     "discover",
     "estimate_tokens",
+    "has_web_search",
     "list_models",
     "prefers_apply_patch",
     "pull",

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 FREE = Price(0.0, 0.0)
+USUAL_SEARCH_PRICE = 0.01  # US dollars for one hosted search, where the catalogue has no figure
 
 _loading = threading.Lock()
 
@@ -34,6 +35,21 @@ class Listing:
         )
         return None if read is None or written is None else Price(read, written, cached, stored)
 
+    @property
+    def price_step(self) -> int | None:
+        """The size of prompt above which the rates first rise."""
+        tiers = getattr(self._listed_rate("input_mtok"), "tiers", ())
+        return min((int(tier.start) for tier in tiers), default=None)
+
+    @property
+    def search_price(self) -> float:
+        """US dollars for one use of the vendor's own web search."""
+        thousand = _rate(self._listed_rate("web_searches_kcount"), 0)
+        return USUAL_SEARCH_PRICE if thousand is None else thousand / 1000
+
+    def _listed_rate(self, name: str) -> Any:
+        return self._entry and getattr(self._entry.get_prices(datetime.now(UTC)), name, None)
+
 
 def look_up(provider: str, model: str) -> Listing:
     """The first call takes a fifth of a second, so keep it off the event loop."""
@@ -45,6 +61,7 @@ def look_up(provider: str, model: str) -> Listing:
 def _look_up(provider: str, model: str) -> Listing:
     from genai_prices.data_snapshot import get_snapshot
 
+    model = model.rpartition("/")[2] if model.startswith("arn:") else model
     try:
         listing = Listing(
             get_snapshot().find_provider_model(model.lower(), None, provider, None)[1]
@@ -63,6 +80,7 @@ def _rate(rate: Any, prompt_tokens: int) -> float | None:
 
 
 def cost_of(usage: Usage, price: Price) -> float:
+    """US dollars for the tokens in `usage`."""
     read = price.input if price.cache_read is None else price.cache_read
     write = price.input if price.cache_write is None else price.cache_write
     return (

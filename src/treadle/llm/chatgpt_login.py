@@ -1,34 +1,43 @@
-"""Signing in with a ChatGPT plan: OAuth with PKCE, and the file that keeps the tokens."""
+"""Signing in with a ChatGPT plan: OAuth with PKCE, and the file that keeps the tokens.
+
+A sign-in uses OpenAI's route for third-party apps, which registers Treadle under its own name. One
+that was made through Codex's route keeps using that, as does a `client_id` in the settings.
+"""
 
 import asyncio
 import base64
 import fcntl
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.errors import ConfigError, TreadleError
 from treadle.llm.config import ProviderConfig
-from treadle.llm.endpoint import is_loopback, variable
+from treadle.llm.endpoint import is_loopback
 from treadle.llm.messages import Json
+from treadle.llm.names import variable
 from treadle.llm.provider import ProviderError
 from treadle.llm.text import clip, strip_controls
 
-CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"  # OpenAI's public client for command-line agents
 ISSUER = "https://auth.openai.com"
+API = "https://api.openai.com/v1"
 ORIGINATOR = "treadle"
-PORT = 1455  # the only one that the default client may redirect to
-FORMAT_VERSION = 1
+PORT = 1455
+FORMAT_VERSION = 2
 LOGIN_SECONDS = 600.0
 TOKEN_SECONDS = 30.0
 REFRESH_MARGIN = 300.0
 
+_REGISTRAR = "dynamic_agent_client"  # stands for a client until OpenAI has issued one
+_IDENTITY_SCOPES = "openid profile email offline_access"
+_PLAN_SCOPE = "chatgpt.tokens.use.direct"
 _AGAIN = "run `treadle login chatgpt`"
 
 
@@ -43,9 +52,16 @@ class SignIn(Struct, frozen=True, kw_only=True):
     account_id: str = ""
     email: str = ""
     expires_at: float = 0.0
+    host_id: str = ""  # names this installation to OpenAI; empty on Codex's route
+
+    @property
+    def is_codex(self) -> bool:
+        """Whether it was made through Codex's route, and so is served by Codex's backend."""
+        return not self.host_id
 
     @property
     def expires_soon(self) -> bool:
+        """Whether it is time to refresh the access token."""
         return self.expires_at - time.time() < REFRESH_MARGIN
 
     def __repr__(self) -> str:
@@ -53,6 +69,7 @@ class SignIn(Struct, frozen=True, kw_only=True):
 
 
 def token_path() -> Path:
+    """The file that keeps the sign-in."""
     folder = Path(variable("XDG_CONFIG_HOME") or "")
     return (
         folder if folder.is_absolute() else Path.home() / ".config"
@@ -60,43 +77,71 @@ def token_path() -> Path:
 
 
 async def login(
-    show_url: Callable[[str], object], config: ProviderConfig | None = None, *, port: int = PORT
+    show_url: Callable[[str], object],
+    config: ProviderConfig | None = None,
+    *,
+    port: int | None = None,
+    pasted: Callable[[], Awaitable[str]] | None = None,
 ) -> str:
-    """Wait while the user signs in at the URL given to `show_url`. Returns the account's email."""
-    from hashlib import sha256
+    """Wait while the user signs in at the URL given to `show_url`. Returns the account's email.
+
+    The browser is then sent to `port` on its own machine: by default 1455, or any that is free.
+    Over SSH that page fails to load, and `pasted` can supply its address instead.
+    """
     from secrets import token_urlsafe
 
-    blank = _client(config or ProviderConfig())
     _refuse_newer_file()
+    blank = _client(config or ProviderConfig())
     verifier = token_urlsafe(48)
+    nonce = token_urlsafe(16)
     callback = _Callback(token_urlsafe(24))
+    server = await _listen(callback, port, may_move=not blank.is_codex)
     try:
-        server = await asyncio.start_server(callback.serve, "127.0.0.1", port)
-    except OSError as error:
-        raise TreadleError(f"cannot listen on port {port}: is another sign-in open?") from error
-    try:
-        redirect = f"http://localhost:{server.sockets[0].getsockname()[1]}/auth/callback"
-        challenge = base64.urlsafe_b64encode(sha256(verifier.encode()).digest()).rstrip(b"=")
-        query = {
-            "response_type": "code",
-            "client_id": blank.client_id,
-            "redirect_uri": redirect,
-            "scope": "openid profile email offline_access",
-            "code_challenge": challenge.decode(),
-            "code_challenge_method": "S256",
-            "state": callback.state,
-            "id_token_add_organizations": "true",
-            "codex_cli_simplified_flow": "true",
-            "originator": ORIGINATOR,
-        }
-        show_url(f"{blank.issuer}/oauth/authorize?{urlencode(query)}")
-        code = await callback.code()
+        host = "localhost" if blank.is_codex else "127.0.0.1"
+        redirect = f"http://{host}:{server.sockets[0].getsockname()[1]}/auth/callback"
+        show_url(_authorization_url(blank, redirect, callback.state, verifier, nonce))
+        answer = await callback.wait(pasted)
     finally:
         server.close()
-    grant = {"code": code, "redirect_uri": redirect, "code_verifier": verifier}
-    sign_in = await _exchange(blank, {"grant_type": "authorization_code", **grant})
+    if not blank.is_codex:
+        blank = replace(blank, client_id=answer.get("client_id") or blank.client_id)
+        if blank.client_id == _REGISTRAR:
+            raise TreadleError(f"OpenAI did not register Treadle with this account: {_AGAIN}")
+    grant = {"code": answer["code"], "redirect_uri": redirect, "code_verifier": verifier}
+    sign_in = await _exchange(blank, {"grant_type": "authorization_code", **grant}, nonce)
     await asyncio.to_thread(_replace, sign_in)
     return sign_in.email
+
+
+async def _listen(callback: "_Callback", port: int | None, *, may_move: bool) -> asyncio.Server:
+    ports = [port] if port is not None else [PORT, 0] if may_move else [PORT]
+    for each in ports:
+        with suppress(OSError):
+            return await asyncio.start_server(callback.serve, "127.0.0.1", each)
+    raise TreadleError(f"cannot listen on port {ports[0]}: is another sign-in open?")
+
+
+def _authorization_url(client: SignIn, redirect: str, state: str, verifier: str, nonce: str) -> str:
+    from hashlib import sha256
+
+    challenge = base64.urlsafe_b64encode(sha256(verifier.encode()).digest()).rstrip(b"=")
+    query = {
+        "response_type": "code",
+        "client_id": client.client_id,
+        "redirect_uri": redirect,
+        "scope": _IDENTITY_SCOPES,
+        "code_challenge": challenge.decode(),
+        "code_challenge_method": "S256",
+        "state": state,
+    }
+    if client.is_codex:
+        query |= {"id_token_add_organizations": "true", "codex_cli_simplified_flow": "true"}
+        return f"{client.issuer}/oauth/authorize?{urlencode(query | {'originator': ORIGINATOR})}"
+    query["scope"] += f" resource.invoke {_PLAN_SCOPE}"
+    query |= {"resource": API, "nonce": nonce, "ext_agent_host_id": client.host_id}
+    if client.client_id == _REGISTRAR:
+        query["agent_name_hint"] = "Treadle"
+    return f"{client.issuer}/api/accounts/authorize?{urlencode(query)}"
 
 
 def logout() -> bool:
@@ -124,7 +169,8 @@ def current_sign_in(*, rejected: SignIn | None = None) -> SignIn:
             raise ProviderError("auth", f"cannot read {token_path()}: {_AGAIN}") from None
         if sign_in != rejected and not sign_in.expires_soon:
             return sign_in
-        grant = {"refresh_token": sign_in.refresh_token, "scope": "openid profile email"}
+        grant = {"refresh_token": sign_in.refresh_token}
+        grant |= {"scope": "openid profile email"} if sign_in.is_codex else {}
         try:
             renewed = asyncio.run(_exchange(sign_in, {"grant_type": "refresh_token", **grant}))
         except ProviderError as error:
@@ -142,24 +188,44 @@ class _Callback:
         self.state = state
         self._answer: asyncio.Future[dict[str, str]] = asyncio.get_running_loop().create_future()
 
-    async def code(self) -> str:
+    async def wait(self, pasted: Callable[[], Awaitable[str]] | None) -> dict[str, str]:
+        """The query of the callback, from the browser or from the user, whichever is first."""
+        typing = asyncio.ensure_future(self._take_pasted(pasted)) if pasted else None
         try:
             answer = await asyncio.wait_for(self._answer, LOGIN_SECONDS)
         except TimeoutError:
             raise TreadleError(f"the sign-in was not finished in time: {_AGAIN}") from None
+        finally:
+            if typing:
+                typing.cancel()
         if "code" not in answer:
             reason = answer.get("error_description") or answer.get("error") or "no code"
             raise TreadleError(f"the sign-in was refused ({_one_line(reason)})")
-        return answer["code"]
+        return answer
+
+    async def _take_pasted(self, pasted: Callable[[], Awaitable[str]]) -> None:
+        """It asks again until it is given the address of this sign-in."""
+        try:
+            while not self._take((await pasted()).strip().strip("'\"<>")):
+                pass
+        except Exception as error:  # such as the user's backing out
+            if not self._answer.done():
+                self._answer.set_exception(error)
+
+    def _take(self, address: str) -> bool:
+        path, _, query = address.partition("?")
+        answer = dict(parse_qsl(query.partition("#")[0]))
+        is_ours = path.endswith("/auth/callback") and answer.get("state") == self.state
+        if is_ours and not self._answer.done():
+            self._answer.set_result(answer)
+        return is_ours
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         # Browsers open spare connections that say nothing and are still there when the loop ends.
         quiet = (OSError, EOFError, ValueError, asyncio.LimitOverrunError, asyncio.CancelledError)
         with suppress(*quiet):
             head = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1")
-            url = urlsplit(head.partition(" ")[2].partition(" ")[0])
-            answer = dict(parse_qsl(url.query))
-            ours = url.path == "/auth/callback" and answer.get("state") == self.state
+            ours = self._take(head.partition(" ")[2].partition(" ")[0])
             status = "200 OK" if ours else "400 Bad Request"
             page = (
                 "You can go back to Treadle." if ours else "This is not the sign-in that is open."
@@ -168,8 +234,6 @@ class _Callback:
                 f"HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nConnection: close\r\n"
                 f"Content-Length: {len(page)}\r\n\r\n{page}".encode()
             )
-            if ours and not self._answer.done():
-                self._answer.set_result(answer)
         writer.close()
 
 
@@ -178,17 +242,31 @@ def _client(config: ProviderConfig) -> SignIn:
     url = urlsplit(issuer)
     if url.scheme != "https" and not (url.scheme == "http" and is_loopback(url.hostname or "")):
         raise ConfigError("providers.chatgpt.issuer must be an https URL")
-    return SignIn(issuer=issuer, client_id=config.client_id or CLIENT_ID)
+    if config.client_id:
+        return SignIn(issuer=issuer, client_id=config.client_id)
+    with suppress(OSError, ValueError):  # signing in again reuses the registration
+        stored = msgspec.json.decode(token_path().read_bytes(), type=SignIn)
+        if stored.issuer == issuer and not stored.is_codex:
+            return SignIn(issuer=issuer, client_id=stored.client_id, host_id=stored.host_id)
+    from uuid import uuid4
+
+    return SignIn(issuer=issuer, client_id=_REGISTRAR, host_id=uuid4().urn)
 
 
-async def _exchange(old: SignIn, grant: dict[str, str]) -> SignIn:
-    tokens = await _post(old.issuer, grant | {"client_id": old.client_id})
+async def _exchange(old: SignIn, grant: dict[str, str], nonce: str | None = None) -> SignIn:
+    """New tokens for a code or a refresh token. `nonce` is that of a sign-in in progress."""
+    form = grant | {"client_id": old.client_id} | ({} if old.is_codex else {"resource": API})
+    path = "/oauth/token" if old.is_codex else "/api/accounts/oauth/token"
+    tokens = await _post(old.issuer, path, form)
     access = str(tokens["access_token"])
-    claims = _claims(access) | _claims(str(tokens.get("id_token")))
+    identity = _claims(str(tokens.get("id_token")))
+    claims = _claims(access) | identity
     account = (claims.get("https://api.openai.com/auth") or {}).get("chatgpt_account_id")
-    if not (account or old.account_id):
+    if old.is_codex and not (account or old.account_id):
         raise ProviderError("auth", "this account has no ChatGPT plan: sign in with another")
-    return msgspec.structs.replace(
+    if nonce and not old.is_codex:
+        _check_grant(old, identity, str(tokens.get("scope", _PLAN_SCOPE)), nonce)
+    return replace(
         old,
         access_token=access,
         refresh_token=tokens.get("refresh_token") or old.refresh_token,
@@ -199,7 +277,17 @@ async def _exchange(old: SignIn, grant: dict[str, str]) -> SignIn:
     )
 
 
-async def _post(issuer: str, form: dict[str, str]) -> Json:
+def _check_grant(client: SignIn, identity: Json, scope: str, nonce: str) -> None:
+    audience = identity.get("aud")
+    is_for_us = client.client_id in (audience if isinstance(audience, list) else [audience])
+    is_from_issuer = str(identity.get("iss")).rstrip("/") == client.issuer
+    if not (is_for_us and is_from_issuer and identity.get("nonce") == nonce):
+        raise ProviderError("auth", f"the tokens are not those of this sign-in: {_AGAIN}")
+    if _PLAN_SCOPE not in scope.split():
+        raise ProviderError("auth", f"the use of your plan was not allowed: {_AGAIN}, and allow it")
+
+
+async def _post(issuer: str, path: str, form: dict[str, str]) -> Json:
     from treadle.llm.connection import TransportError
     from treadle.llm.http import Route, root_cause
 
@@ -207,7 +295,7 @@ async def _post(issuer: str, form: dict[str, str]) -> Json:
     try:
         async with (
             asyncio.timeout(TOKEN_SECONDS),
-            Route(f"{issuer}/oauth/token").open(headers, urlencode(form).encode()) as reply,
+            Route(issuer + path).open(headers, urlencode(form).encode()) as reply,
         ):
             answer = _object(await reply.read(2**20))
     except (TransportError, TimeoutError) as error:

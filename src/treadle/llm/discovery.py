@@ -8,12 +8,15 @@ from msgspec import Struct
 from treadle.errors import TreadleError
 from treadle.llm.config import ProviderConfig
 from treadle.llm.endpoint import resolve
-from treadle.llm.presets import PRESETS
+from treadle.llm.names import default_id, is_on, variable
+from treadle.llm.presets import CLOUD_SWITCHES, PRESETS
 
 PROBE_SECONDS = 2.0
 
 
 class Found(Struct, frozen=True):
+    """A model that is ready to use."""
+
     model: str  # provider/model
     source: str  # the variable, the sign-in or the server's address
 
@@ -42,18 +45,27 @@ async def list_models(
 def _with_credentials(providers: Mapping[str, ProviderConfig]) -> list[Found]:
     from treadle.llm.chatgpt_login import token_path
 
-    found = []
-    for name, preset in PRESETS.items():
-        if preset.default_model is None:
+    # A cloud that a variable switches on comes first, even if it is not fully set up: using
+    # another provider would send the user's code where they have asked it not to go.
+    switched = {cloud: name for name, (_, cloud) in CLOUD_SWITCHES.items() if is_on(name)}
+    found = [Found(f"{cloud}/{default_id(cloud)}", name) for cloud, name in switched.items()]
+    for name in PRESETS:
+        model = default_id(name)
+        if model is None or name in switched:
+            continue
+        preset = PRESETS[name]
+        if preset.is_cloud and not (name in providers or any(map(variable, preset.key_variables))):
             continue
         try:
-            endpoint = resolve(name, preset.default_model, providers, {})
+            endpoint = resolve(name, model, providers, {})
         except TreadleError:
             continue
         if name == "chatgpt":
             found += [Found(endpoint.name, "ChatGPT sign-in")] if token_path().exists() else []
         elif endpoint.key:
             found.append(Found(endpoint.name, endpoint.key_variable or f"providers.{name}.api_key"))
+        elif endpoint.key_command or endpoint.cloud:
+            found.append(Found(endpoint.name, f"providers.{name}"))
     return found
 
 

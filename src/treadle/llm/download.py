@@ -6,10 +6,13 @@ from msgspec import Struct
 
 from treadle.errors import ConfigError
 from treadle.llm.config import ProviderConfig
-from treadle.llm.endpoint import resolve, split_spec
+from treadle.llm.endpoint import resolve
+from treadle.llm.names import split_spec
 
 
 class PullProgress(Struct, frozen=True):
+    """How far a download has come."""
+
     status: str  # Ollama's words
     completed: int = 0  # bytes, over all the layers seen so far
     total: int = 0
@@ -30,7 +33,7 @@ async def pull(
         raise ConfigError(f"only Ollama's models can be pulled, and {model} is not one")
     adapter = adapter_for(endpoint)
     url = endpoint.url("/api/pull")
-    headers = await adapter.headers()
+    headers = adapter.headers(None, adapter.profile)
     layers: dict[str, tuple[int, int]] = {}
     status = ""
     async with aclosing(adapter.client.lines(url, headers, {"model": endpoint.model})) as lines:

@@ -1,6 +1,5 @@
 """From a model's name, the settings and the environment to all that an adapter needs."""
 
-import os
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
@@ -8,31 +7,54 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.errors import ConfigError
+from treadle.llm.clouds import Cloud, locate
 from treadle.llm.config import ModelConfig, ProviderConfig, WireType
-from treadle.llm.presets import HOME_OF, PRESETS, Dialect, Preset
+from treadle.llm.names import variable
+from treadle.llm.presets import HOME_OF, OTHER_NAMES, PRESETS, Preset
+from treadle.llm.profiles import FIRST_MESSAGES_VERSION, Profile, profile_for, version_of
 from treadle.llm.provider import ModelInfo
 
 STALL_SECONDS = 300.0
 LOCAL_STALL_SECONDS = 900.0  # a CPU reads a long prompt for minutes before it says a word
 
+_KEY_HEADERS = {"anthropic": ("x-api-key",), "gemini": ("x-goog-api-key",)}
+_OPENAI_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
+_CLOUD_DOMAINS = (".amazonaws.com", ".api.aws", ".googleapis.com", ".azure.com")
+#: The `anthropic_version` that each cloud took before Anthropic's current one.
+_FIRST_VERSIONS = {"BedrockClaude": "bedrock-2023-05-31", "VertexClaude": "vertex-2023-10-16"}
+
 
 class Endpoint(Struct, frozen=True, kw_only=True):
+    """One model at one server, and how to be let in."""
+
     provider: str
     model: str
+    base_model: str  # what it is, for the catalogue: `model` may be a deployment's name
     type: WireType
     base_url: str
     key: str | None
     key_variable: str | None  # where the key came from, or should
+    key_command: str | None
+    key_headers: tuple[str, ...]  # those that carry the key
+    headers: dict[str, str]  # from variables and the settings
     config: ProviderConfig
     stated: ModelInfo  # by the settings
-    dialect: Dialect
+    profile: Profile
+    cloud: Cloud | None
     catalog: str | None
     hosted: bool  # at a known vendor's own address
     free: bool
     stall_timeout: float
+    secrets: set[str]  # kept out of messages; credentials add the tokens that they obtain
+
+    @property
+    def model_id(self) -> str:
+        """What the server calls the model."""
+        return self.cloud.model if self.cloud else self.model
 
     @property
     def name(self) -> str:
+        """`provider/model`."""
         return f"{self.provider}/{self.model}"
 
     @property
@@ -52,22 +74,6 @@ class Endpoint(Struct, frozen=True, kw_only=True):
         return f"Endpoint({self.name} at {self.address})"
 
 
-def split_spec(spec: str, providers: Mapping[str, ProviderConfig]) -> tuple[str, str]:
-    """The provider and the model id. Ids may hold slashes, so only the first one splits."""
-    provider, slash, model = spec.strip().partition("/")
-    if slash and provider and model:
-        return provider, model
-    if not slash:
-        if ":" in provider:
-            return "ollama", provider  # only Ollama writes name:tag
-        for name, preset in PRESETS.items():
-            if provider.startswith(preset.bare_ids):
-                return name, provider
-    known = provider in providers or provider in PRESETS or provider in HOME_OF
-    example = f"{provider}/MODEL" if known else "anthropic/claude-sonnet-5-6 or ollama/qwen3"
-    raise ConfigError(f"write the model {spec!r} as PROVIDER/MODEL, such as {example}")
-
-
 def resolve(
     provider: str,
     model: str,
@@ -78,74 +84,100 @@ def resolve(
 ) -> Endpoint:
     """Arguments win over settings, settings over variables, and variables over the preset."""
     config = providers.get(provider) or ProviderConfig()
-    config = replace(config, base_url=base_url or config.base_url)
-    wire, preset = _preset(provider, config, providers)
-    url = _base_url(provider, config, preset, wire)
-    host = urlsplit(url).hostname or ""
-    vendor = next(
-        (p for p in PRESETS.values() if not p.local and f"//{host}/" in f"{p.base_url}/"), None
+    config = replace(
+        config, base_url=base_url or config.base_url, api_key=api_key or config.api_key
     )
-    key, key_variable = _key(provider, config, preset, api_key, required=vendor is not None)
-    preset = vendor or preset
+    facts = models.get(f"{provider}/{model}") or models.get(model) or ModelConfig()
+    wire, preset_name = _preset(provider, config, providers)
+    preset = PRESETS.get(preset_name or "")
+    cloud = None
+    if preset and preset.is_cloud:
+        cloud = locate(provider, model, facts.base_model or model, config)
+        wire = cloud.wire
+    url = _base_url(provider, cloud.base_url if cloud else config.base_url, preset, wire)
+    host = urlsplit(url).hostname or ""
+    vendor = None if cloud else _vendor_at(host)
+    key, key_variable = _key(provider, config, preset, required=vendor is not None)
+    command = None if key else (config.api_key_command or "").strip() or None
+    headers = _headers(preset_name, config, wire, cloud, key_variable if key else None)
+    server_name = vendor or preset_name
+    preset = PRESETS.get(server_name or "")
     local = bool(preset and preset.local) or (wire == "ollama" and not vendor)
     local = local and host != "ollama.com" and not model.endswith((":cloud", "-cloud"))
-    facts = models.get(f"{provider}/{model}") or models.get(model) or ModelConfig()
+    hosted = vendor is not None or bool(cloud and host.endswith(_CLOUD_DOMAINS))
+    base_model = facts.base_model or (cloud.model if cloud else model)
+    profile = profile_for(wire, server_name, (cloud and cloud.family) or base_model)
+    if config.cache_marks is not None:
+        profile = replace(profile, cache_marks=config.cache_marks)
+    if wire == "anthropic":
+        profile = _with_api_version(profile, cloud, hosted, base_model)
     slow = local or is_loopback(host)
     return Endpoint(
         provider=provider,
         model=model,
+        base_model=base_model,
         type=wire,
         base_url=url,
         key=key,
         key_variable=key_variable,
+        key_command=command,
+        key_headers=_key_headers(wire, cloud, key_variable if key else None, command),
+        headers=headers,
         config=config,
         stated=ModelInfo(
             facts.context_window or config.context_window,
             facts.max_output_tokens or config.max_output_tokens,
             facts.price,
         ),
-        dialect=preset.dialect if preset else Dialect(),
+        profile=profile,
+        cloud=cloud,
         catalog=preset.catalog if preset else None,
-        hosted=vendor is not None,
+        hosted=hosted,
         free=local or provider == "chatgpt",
         stall_timeout=config.stall_timeout or (LOCAL_STALL_SECONDS if slow else STALL_SECONDS),
+        secrets={key or "", *(value.removeprefix("Bearer ") for value in headers.values())},
     )
 
 
 def is_loopback(host: str) -> bool:
+    """Whether a host name or address means this machine."""
     if host.startswith("127."):
         return host.replace(".", "").isdigit()
     return host in ("localhost", "::1", "0.0.0.0") or host.endswith(".localhost")
 
 
-def variable(name: str | None) -> str | None:
-    """A blank variable counts as unset."""
-    return (os.environ.get(name, "").strip() or None) if name else None
+def _vendor_at(host: str) -> str | None:
+    """The built-in provider whose own address this is, whatever the user calls it."""
+    owners = (n for n, p in PRESETS.items() if not p.local and f"//{host}/" in f"{p.base_url}/")
+    return next(owners, None)
 
 
 def _preset(
     name: str, config: ProviderConfig, providers: Mapping[str, ProviderConfig]
-) -> tuple[WireType, Preset | None]:
+) -> tuple[WireType, str | None]:
     """A server of the user's own has no preset, so no vendor's key is ever sent to it."""
     if config.type is not None and config.type not in HOME_OF:
         raise ConfigError(f"providers.{name}.type must be one of {', '.join(HOME_OF)}")
-    if preset := PRESETS.get(name):
-        return config.type or preset.type, preset
+    preset = PRESETS.get(name)
+    # Settings may define a server of their own under a cloud's name, with its full address.
+    is_own_server = preset and preset.is_cloud and config.type and config.base_url
+    if preset and not is_own_server:
+        return config.type or preset.type, name
     if name not in providers and name not in HOME_OF:
         from difflib import get_close_matches
 
         names = list(dict.fromkeys([*providers, *PRESETS, *HOME_OF]))
-        near = get_close_matches(name.lower().replace("google", "gemini"), names, 1)
+        near = get_close_matches(OTHER_NAMES.get(name.lower(), name.lower()), names, 1)
         advice = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(names)}"
         raise ConfigError(f"unknown provider {name!r}: {advice}")
     if not (config.type or config.base_url or name in HOME_OF):
         raise ConfigError(f"providers.{name} needs a base_url")
     wire = config.type or (name if name in HOME_OF else "chat")
-    return wire, None if config.base_url else PRESETS[HOME_OF[wire]]
+    return wire, None if config.base_url else HOME_OF[wire]
 
 
-def _base_url(name: str, config: ProviderConfig, preset: Preset | None, wire: WireType) -> str:
-    url = (config.base_url or "").strip()
+def _base_url(name: str, given: str | None, preset: Preset | None, wire: WireType) -> str:
+    url = (given or "").strip()
     source = f"the base_url of {name}"
     if preset and not url:
         url = variable(preset.url_variable) or preset.base_url
@@ -177,18 +209,71 @@ def _with_defaults(address: str, default: str) -> str:
 
 
 def _key(
-    name: str, config: ProviderConfig, preset: Preset | None, given: str | None, *, required: bool
+    name: str, config: ProviderConfig, preset: Preset | None, *, required: bool
 ) -> tuple[str | None, str | None]:
-    key = (given or config.api_key or "").strip() or None
+    """The key, and its variable. A command in the settings wins over the preset's variables."""
+    key = (config.api_key or "").strip() or None
     source = None
     if key is None:
-        usual = preset.key_variables if preset else ()
+        usual = preset.key_variables if preset and not config.api_key_command else ()
         names = (config.api_key_env,) if config.api_key_env else usual
         source = next(filter(variable, names), names[0] if names else None)
         key = variable(source)
-        if key is None and source and (config.api_key_env or (required and not config.headers)):
+        has_other_way = config.headers or (name == "anthropic" and _custom_headers())
+        is_needed = config.api_key_env or (required and not has_other_way)
+        if key is None and source and is_needed and not config.api_key_command:
             raise ConfigError(f"{name} needs an API key: set {source}")
     if key and not (key.isascii() and key.isprintable()):
         where = source or f"the api_key of {name}"
         raise ConfigError(f"{where} holds characters that no API key has: copy it again")
     return key, source
+
+
+def _key_headers(
+    wire: WireType, cloud: Cloud | None, key_variable: str | None, command: str | None
+) -> tuple[str, ...]:
+    if (key_variable or "").endswith(("AUTH_TOKEN", "AD_TOKEN")):
+        return ("authorization",)
+    if cloud:
+        return cloud.key_headers
+    usual = _KEY_HEADERS.get(wire, ("authorization",))
+    # A command may print a key or a gateway's token, and nothing tells which.
+    return (*usual, "authorization") if command and wire == "anthropic" else usual
+
+
+def _headers(
+    preset_name: str | None,
+    config: ProviderConfig,
+    wire: WireType,
+    cloud: Cloud | None,
+    key_variable: str | None,
+) -> dict[str, str]:
+    """Those of the settings, over those that the vendor's own SDK takes from variables."""
+    headers: dict[str, str] = {}
+    if preset_name == "openai":
+        headers = {h: value for h, name in _OPENAI_HEADERS.items() if (value := variable(name))}
+    elif preset_name == "anthropic" or (cloud and wire == "anthropic"):
+        token = variable("ANTHROPIC_AUTH_TOKEN")
+        is_wanted = cloud.identity is None if cloud else key_variable == "ANTHROPIC_API_KEY"
+        if token and is_wanted:
+            headers["authorization"] = f"Bearer {token}"
+        headers |= _custom_headers()
+    return headers | {name.strip().lower(): v.strip() for name, v in config.headers.items()}
+
+
+def _custom_headers() -> dict[str, str]:
+    headers = {}
+    for line in filter(str.strip, (variable("ANTHROPIC_CUSTOM_HEADERS") or "").splitlines()):
+        name, colon, value = line.partition(":")
+        if not colon:
+            raise ConfigError("each line of ANTHROPIC_CUSTOM_HEADERS must be `Name: value`")
+        headers[name.strip().lower()] = value.strip()
+    return headers
+
+
+def _with_api_version(profile: Profile, cloud: Cloud | None, hosted: bool, model: str) -> Profile:
+    """Gateways, other vendors and the clouds' older Claudes know only the first version."""
+    first = _FIRST_VERSIONS.get(str(cloud and cloud.adapter), FIRST_MESSAGES_VERSION)
+    is_current = version_of(model) >= (4, 7) if cloud else hosted and "claude" in model
+    version = profile.api_version if is_current else first
+    return replace(profile, api_version=version, old_api_version=first)

@@ -9,7 +9,7 @@ import msgspec
 
 from treadle.llm.endpoint import Endpoint
 from treadle.llm.provider import ErrorKind, ProviderError
-from treadle.llm.text import strip_controls
+from treadle.llm.text import strip_controls, to_json
 
 LONGEST_WAIT = 120.0  # seconds; a server that asks for more has in effect run out of quota
 
@@ -25,7 +25,7 @@ _BAD_KEY = r"api_key_invalid|(incorrect|invalid) (x-)?api[ _-]key|api key (not v
 _SPENT = (
     r"insufficient[_ ](quota|balance|credits)|credit balance is too low|usage_limit_reached"
     r"|usage_not_included|billing_(error|hard_limit)|reached your specified api usage limit"
-    r"|perday|spending limit|limit: 0\b"
+    r"|perday|spending limit|limit: 0\b|spend_limit_reached"
 )
 _NO_MODEL = r"model_not_found|invalid[_ ]model|not a valid model|model not exist"
 # Local servers answer 500 to requests that can never work.
@@ -35,9 +35,18 @@ _PERMANENT = (
 )
 # The model wrote a broken call, and may well do better next time.
 _BAD_SAMPLE = r"tool_use_failed|error parsing tool call|failed to parse (input|tool call)"
+# Codes of failures inside a stream, which come with no status.
+_FINAL_CODE = r"policy|residency|moderation|content_filter|invalid_prompt"
+_REQUEST_CODE = rf"{_FINAL_CODE}|image|^invalid_|^unsupported_|validation"
+_TRANSIENT_CODE = r"server|overload|timeout|unavailable|internal|api_error|capacity|slow_down"
+REFUSES_TOOLS = (
+    r"(not|n't) support (tool|function)|support tool use|--jinja|enable-auto-tool-choice"
+    r"|(tools?|tool.(calling|use)|functions?( calling)?)\W* (is |are )?(currently )?"
+    r"(not (supported|enabled)|unsupported)|(unsupported|unknown|unrecognized) [a-z ]*\W+tools\b"
+)
 _STATUS_OF_CODE = {
+    "throttlingException": 429,
     "invalid_request_error": 400,
-    "invalid_prompt": 400,
     "authentication_error": 401,
     "permission_error": 403,
     "not_found_error": 404,
@@ -63,9 +72,13 @@ class ServerError(ProviderError):
         super().__init__(kind, message, status=status, retry_after=retry_after)
         self.retries = retries  # how many more tries are worth making; None leaves it to the kind
         self.said = said  # the server's own words, in lower case
-        self.after_output = False
+        self.raw = said  # the whole body, with any codes and figures
+        self.final = False  # no change to the request's options could help
+        #: The account's allowance of tokens for a minute, if this one request is larger.
+        self.token_limit: int | None = None
 
     def mentions(self, pattern: str) -> bool:
+        """Whether the server's own words match `pattern`."""
         return re.search(pattern, self.said) is not None
 
 
@@ -93,11 +106,23 @@ def failed_midway(endpoint: Endpoint, error: Any) -> ServerError:
     fields = error if isinstance(error, dict) else {}
     codes = [fields.get(name) for name in ("status_code", "code", "type", "status")]
     statuses = (_STATUS_OF_CODE.get(c) if isinstance(c, str) else c for c in codes)
-    status = next((s for s in statuses if isinstance(s, int) and 400 <= s < 600), 500)
-    return _classify(endpoint, status, _words(error), str(error).lower(), None, midway=True)
+    status = next((s for s in statuses if isinstance(s, int) and 400 <= s < 600), None)
+    code = next((c.lower() for c in codes if isinstance(c, str)), "")
+    if status is None:
+        status = 400 if re.search(_REQUEST_CODE, code) else 500
+    raw = to_json(error).decode()
+    failure = _classify(endpoint, status, _words(error), raw.lower(), _wait({}, raw), midway=True)
+    if status == 500 and code and not re.search(_TRANSIENT_CODE, code):
+        failure.retries = 1 if failure.kind == "overload" else failure.retries
+    return failure
 
 
-def unreachable(endpoint: Endpoint, cause: str) -> ServerError:
+def unreachable(endpoint: Endpoint, cause: str, proxy: str | None = None) -> ServerError:
+    """The error for a request that was never sent. `proxy` is set if the fault was the proxy's."""
+    if proxy:
+        message = f"cannot reach {endpoint.address} through {proxy} ({_tidy(endpoint, cause)})"
+        advice = "check the proxy, or name the host in NO_PROXY"
+        return ServerError("connection", f"{message}: {advice}", retries=1)
     if "certificate" in cause.lower():
         advice = "to trust a private authority, set SSL_CERT_FILE"
         retries = 0
@@ -112,6 +137,7 @@ def unreachable(endpoint: Endpoint, cause: str) -> ServerError:
 
 
 def broken(endpoint: Endpoint, cause: str) -> ServerError:
+    """The error for a reply that began and did not end."""
     message = f"the reply from {endpoint.name} broke off ({_tidy(endpoint, cause)})"
     return ServerError("connection", message)
 
@@ -143,13 +169,27 @@ def _classify(
             message = f"{name} does not fit in memory ({detail}): set a lower context_window"
         case _:
             message = f"{name} rejected the request ({detail})"
-    retries = 2 if re.search(_BAD_SAMPLE, raw) else 0 if "request too large" in said else None
-    return ServerError(kind, message, status=status, retry_after=wait, retries=retries, said=said)
+    retries = 2 if re.search(_BAD_SAMPLE, raw) else None
+    error = ServerError(kind, message, status=status, retry_after=wait, retries=retries, said=said)
+    error.raw = raw
+    error.final = bool(retries or re.search(rf'"code":\s*"\w*({_FINAL_CODE})|{_NO_MODEL}', raw))
+    if kind == "overflow":
+        error.token_limit = _exceeded_allowance(raw)
+    return error
+
+
+def _exceeded_allowance(raw: str) -> int | None:
+    """The limit in "Limit 30000, Requested 45000", if no wait could let the request through."""
+    found = re.search(r"limit:? (\d+),(?: used:? \d+,)? requested:? ~?(\d+)", raw)
+    return int(found[1]) if found and int(found[2]) > int(found[1]) > 0 else None
 
 
 def _kind(endpoint: Endpoint, status: int, raw: str, wait: float | None) -> ErrorKind:
     if re.search(_BAD_SAMPLE, raw):  # first, as the body quotes the model, who may say anything
         return "bad_request"
+    too_large = "request too large" in raw or _exceeded_allowance(raw)
+    if status in (413, 429) and too_large and not re.search(r"requests per|\(rp[md]\)", raw):
+        return "bad_request" if "output tokens per" in raw else "overflow"
     if status == 402 or re.search(_SPENT, raw) or (status == 429 and (wait or 0) > LONGEST_WAIT):
         return "quota"
     if status == 429:
@@ -168,10 +208,16 @@ def _kind(endpoint: Endpoint, status: int, raw: str, wait: float | None) -> Erro
 def _key_advice(endpoint: Endpoint) -> str:
     if endpoint.provider == "chatgpt":
         return "run `treadle login chatgpt`"
+    if endpoint.key_command:
+        return "check what its api_key_command prints"
+    if endpoint.cloud and not endpoint.key:
+        return "check that your cloud sign-in is current, and may use this model"
     return f"{'check' if endpoint.key else 'set'} {endpoint.key_variable or 'its api_key'}"
 
 
 def _model_advice(endpoint: Endpoint, raw: str) -> str:
+    if endpoint.cloud:
+        return "check that a model or deployment of this name is enabled there"
     if "model" not in raw:
         return f"check the model's name and the address {endpoint.address}"
     if endpoint.type == "ollama":
@@ -185,19 +231,23 @@ def _words(error: Any) -> str:
         return "; ".join(map(_words, error))
     if not isinstance(error, dict):
         return str(error)
-    inner = next(filter(None, map(error.get, ("error", "message", "detail"))), None)
+    inner = next(filter(None, map(error.get, ("error", "message", "Message", "detail"))), None)
     words = _words(inner) if inner else msgspec.json.encode(error).decode()
     metadata = error.get("metadata")  # a gateway's report of what the real provider said
     upstream = metadata.get("raw") if isinstance(metadata, dict) else None
     return f"{words}: {upstream}" if upstream else words
 
 
+def without_secrets(endpoint: Endpoint, text: str) -> str:
+    """`text` with the endpoint's keys, tokens and header values starred out."""
+    for secret in sorted(endpoint.secrets, key=len, reverse=True):
+        if len(secret) >= 6:  # a shorter one is a placeholder, and may be a common word
+            text = text.replace(secret, "***")
+    return re.sub(r"eyJ[\w-]+\.[\w.-]+", "***", text)  # a sign-in's token
+
+
 def _tidy(endpoint: Endpoint, words: str) -> str:
-    for secret in (endpoint.key, *endpoint.config.headers.values()):
-        if secret and len(secret) >= 6:  # a shorter one is a placeholder, and may be a common word
-            words = words.replace(secret, "***")
-    words = re.sub(r"eyJ[\w-]+\.[\w.-]+", "***", words)  # a sign-in's token
-    words = " ".join(strip_controls(words).split()).rstrip(".")
+    words = " ".join(strip_controls(without_secrets(endpoint, words)).split()).rstrip(".")
     return words if len(words) <= 400 else f"{words[:400]}..."
 
 
@@ -213,8 +263,14 @@ def _wait(headers: Mapping[str, str], body: str) -> float | None:
 
         if date := parsedate_tz(after):
             return max(0.0, mktime_tz(date) - time.time())
-    hint = re.search(rf'"(?:retryDelay|resets_in_seconds)":\s*"?({number})', body)
-    return float(hint[1]) if hint else None
+    if hint := re.search(rf'"(?:retryDelay|resets_in_seconds)":\s*"?({number})', body):
+        return float(hint[1])
+    # "Please try again in 1m30.5s", "... in 200ms", "retry after 34 seconds".
+    amount = rf"({number}) ?(ms|millisecond|s|m|h)[a-z]* ?"
+    if phrase := re.search(rf"(?:try again|retry) (?:in|after) (?:{amount})+", body.lower()):
+        units = {"ms": 0.001, "millisecond": 0.001, "s": 1, "m": 60, "h": 3600}
+        return sum(float(count) * units[unit] for count, unit in re.findall(amount, phrase[0]))
+    return None
 
 
 def _duration(seconds: float) -> str:

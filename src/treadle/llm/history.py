@@ -1,20 +1,32 @@
 """Making any stored history valid for one provider. What is stored never changes."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from zlib import crc32
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.llm.messages import Block, Image, Message, Opaque, Text, Thinking, ToolResult, ToolUse
+from treadle.llm.attachments import Attachment, UnsendableError, convert
+from treadle.llm.messages import (
+    Block,
+    File,
+    Image,
+    Message,
+    Opaque,
+    Text,
+    Thinking,
+    ToolResult,
+    ToolUse,
+)
 
 INTERRUPTED = "Interrupted: the outcome of this call is unknown. Check before you repeat it."
 NO_OUTPUT = "(no output)"
 NO_REPLY = "(no reply)"
 CONTINUE = "Continue."
 NO_IMAGE = "[An image was left out here, because the model cannot take it.]"
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+NO_FILE = "[A file was left out here, because the model cannot take it.]"
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -27,9 +39,10 @@ class Rules(Struct, frozen=True, kw_only=True):
     own_ids: str | None = None  # if set, even its own call ids must match this and be unique
     short_ids: bool = False
     resumes: bool = False  # a turn that it paused may end the history
-    #: The messages before these indexes lose what the server has rejected in them.
-    thinking_from: int = 0
-    images_from: int = 0
+    # The rest is what the server has rejected in one conversation.
+    thinking_from: int = 0  # the messages before this index lose their reasoning
+    without_media: frozenset[int] = frozenset()  # these messages' images and files become notes
+    max_image_side: int | None = None  # pixels
 
 
 class Exchange(Struct):
@@ -40,7 +53,7 @@ class Exchange(Struct):
 
     reply: list[Block]
     results: list[tuple[ToolUse, ToolResult]]
-    prompt: list[Text | Image]
+    prompt: list[Text | Attachment]
 
 
 def spans(messages: Sequence[Message], start: int = 0) -> Iterator[range]:
@@ -53,8 +66,13 @@ def spans(messages: Sequence[Message], start: int = 0) -> Iterator[range]:
     yield range(start, len(messages))
 
 
-def adapt(messages: Sequence[Message], span: range, rules: Rules, taken: set[str]) -> Exchange:
-    """One exchange, repaired. Its call ids avoid those in `taken`, and are added to it."""
+def adapt(
+    messages: Sequence[Message], span: range, rules: Rules, files: frozenset[str], taken: set[str]
+) -> Exchange:
+    """One exchange, repaired, for a model that reads the types of file in `files`.
+
+    Its call ids avoid those in `taken`, and are added to it.
+    """
     exchange = Exchange([], [], [])
     calls: list[tuple[ToolUse, bool]] = []
     answers: list[ToolResult] = []
@@ -70,7 +88,8 @@ def adapt(messages: Sequence[Message], span: range, rules: Rules, taken: set[str
             exchange.reply += _reply_blocks(message, replayed, may_think)
             calls += [(call, own) for call in message.calls]
         else:
-            _take_user_blocks(message, index >= rules.images_from, answers, exchange.prompt)
+            fit = partial(_fit, files, rules.max_image_side, index not in rules.without_media)
+            _take_user_blocks(message, fit, answers, exchange.prompt)
     _pair(exchange, calls, answers, rules, taken)
     heard = bool(exchange.results or exchange.prompt)
     ends_opaque = bool(exchange.reply) and isinstance(exchange.reply[-1], Opaque)
@@ -108,20 +127,37 @@ def _reply_blocks(message: Message, with_vendor: bool, with_thinking: bool) -> l
     return kept
 
 
-def _take_user_blocks(
-    message: Message, with_images: bool, answers: list[ToolResult], prompt: list[Text | Image]
-) -> None:
-    def usable(image: Image) -> bool:
-        return with_images and bool(image.data) and image.media_type in IMAGE_TYPES
+def _fit(
+    files: frozenset[str], max_side: int | None, is_allowed: bool, block: Attachment
+) -> Text | Attachment:
+    """An attachment in a form that the model takes, or else a note in its place."""
+    try:
+        converted = convert(block, files, max_side)
+        if is_allowed or isinstance(converted, Text):
+            return converted
+    except UnsendableError:
+        pass
+    return Text(NO_IMAGE if block.media_type.startswith("image/") else NO_FILE, "note")
 
+
+def _take_user_blocks(
+    message: Message,
+    fit: Callable[[Attachment], Text | Attachment],
+    answers: list[ToolResult],
+    prompt: list[Text | Attachment],
+) -> None:
     for block in message.blocks:
         if isinstance(block, ToolResult):
-            if not all(map(usable, block.images)):
-                output = f"{block.output}\n{NO_IMAGE}".lstrip()
-                block = replace(block, output=output, images=tuple(filter(usable, block.images)))
+            if block.images:  # a result holds only text and images, so other files follow it
+                fitted = [fit(image) for image in block.images]
+                texts = [each.text for each in fitted if isinstance(each, Text)]
+                images = tuple(each for each in fitted if isinstance(each, Image))
+                prompt += [each for each in fitted if isinstance(each, File)]
+                output = "\n".join(filter(None, [block.output, *texts]))
+                block = replace(block, output=output, images=images)
             answers.append(block if block.output.strip() else replace(block, output=NO_OUTPUT))
-        elif isinstance(block, Image):
-            prompt.append(block if usable(block) else Text(NO_IMAGE, "note"))
+        elif isinstance(block, Image | File):
+            prompt.append(fit(block))
         elif isinstance(block, Text) and block.text.strip():
             prompt.append(block)
 

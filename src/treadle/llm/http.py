@@ -1,6 +1,6 @@
 """HTTP for the adapters: routes, and kept-alive connections that nobody has to close.
 
-A model request needs none of a full client's cookies, redirects or decoders, and importing one
+A model request needs none of a full client's cookies, redirects or options, and importing one
 would take a third of the time from start to first request.
 """
 
@@ -19,9 +19,11 @@ import h11
 from treadle import __version__
 from treadle.errors import ConfigError
 from treadle.llm.connection import Connection, TransportError
-from treadle.llm.endpoint import is_loopback, variable
+from treadle.llm.endpoint import is_loopback
+from treadle.llm.names import variable
 
 CONNECT_SECONDS = 10.0
+INFLATED_PIECE_BYTES = 2**20  # so that a reader's own limit stops a body that unpacks to too much
 MAX_IDLE_CONNECTIONS = 1024  # to one server
 
 _Idle = dict[tuple[object, ...], list[Connection]]
@@ -31,13 +33,25 @@ _idle_by_loop: dict[asyncio.AbstractEventLoop, tuple[_Idle, AsyncGenerator[None]
 class ConnectError(TransportError):
     """The request was not sent."""
 
+    proxy: str | None = None  # the proxy and its variable, if the fault was the proxy's
+
+
+class EncodingError(TransportError):
+    """The body is compressed in a way that cannot be read."""
+
 
 class Response:
+    """A reply whose body is still to be read."""
+
     def __init__(self, head: h11.Response, chunks: AsyncIterable[bytes]) -> None:
         self._head = head
         self.status = head.status_code
         self.ok = 200 <= self.status < 300
-        self.chunks = chunks
+        encoding = next((v for name, v in head.headers if name == b"content-encoding"), b"")
+        # Some gateways compress, though the request asks them not to.
+        self.chunks = (
+            chunks if encoding.lower() in (b"", b"identity") else _inflated(chunks, encoding)
+        )
 
     @property
     def headers(self) -> dict[str, str]:
@@ -51,6 +65,26 @@ class Response:
             if len(body) > limit:
                 break
         return bytes(body[:limit])
+
+
+async def _inflated(chunks: AsyncIterable[bytes], encoding: bytes) -> AsyncIterator[bytes]:
+    import zlib
+
+    name = encoding.decode("latin-1").lower()
+    if name not in ("gzip", "x-gzip", "deflate"):
+        raise EncodingError(f"it is compressed with {name}, which was not asked for")
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # takes either header
+    try:
+        async for chunk in chunks:
+            while piece := inflater.decompress(chunk, INFLATED_PIECE_BYTES):
+                yield piece
+                if inflater.eof:  # each event may be a gzip member of its own
+                    chunk = inflater.unused_data
+                    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+                else:
+                    chunk = inflater.unconsumed_tail
+    except zlib.error:
+        raise EncodingError(f"it is labelled {name}, but is not valid {name}") from None
 
 
 class Route:
@@ -125,7 +159,12 @@ class Route:
                         connection.close()
                         raise
         except (OSError, ValueError, TransportError) as error:  # a host or port may be malformed
-            raise ConnectError(root_cause(error)) from None
+            failure = ConnectError(root_cause(error))
+            # A certificate is the server's, unless the proxy itself is reached over TLS.
+            if self._proxy and not isinstance(error, ssl.SSLCertVerificationError):
+                address = self._proxy.netloc.rpartition("@")[2]
+                failure.proxy = f"the proxy {address} of {_proxy_variable(self._url)}"
+            raise failure from None
         return connection
 
 
@@ -184,10 +223,10 @@ def _login(header: str, url: SplitResult) -> dict[str, str]:
 
 
 def proxy_for(url: SplitResult) -> SplitResult | None:
+    """The proxy that the environment names for `url`, if one applies."""
     if is_loopback(url.hostname or ""):
         return None
-    names = (f"{url.scheme}_proxy", f"{url.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
-    name = next(filter(variable, names), None)
+    name = _proxy_variable(url)
     if name is None or _exempt(url):
         return None
     address = str(variable(name))
@@ -200,18 +239,24 @@ def proxy_for(url: SplitResult) -> SplitResult | None:
     raise ConfigError(f"{name} must be the URL of an http or https proxy")
 
 
+def _proxy_variable(url: SplitResult) -> str | None:
+    names = (f"{url.scheme}_proxy", f"{url.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
+    return next(filter(variable, names), None)
+
+
 def _exempt(url: SplitResult) -> bool:
     """Whether NO_PROXY names the host, one of its domains or its network."""
     from ipaddress import ip_address, ip_network
 
-    host = url.hostname or ""
-    for entry in (variable("no_proxy") or variable("NO_PROXY") or "").lower().split(","):
-        entry = entry.strip()
+    host, port = _address(url)
+    listed = variable("no_proxy") or variable("NO_PROXY") or ""
+    for entry in listed.lower().replace(",", " ").split():
+        entry = entry.rpartition("://")[2].removesuffix("/").removesuffix(f":{port}").strip("[]")
         try:
             if ip_address(host) in ip_network(entry, strict=False):
                 return True
         except ValueError:
-            domain = entry.lstrip("*.").removesuffix(f":{url.port}")
+            domain = entry.lstrip("*.")
             if entry == "*" or (domain and f".{host}".endswith(f".{domain}")):
                 return True
     return False

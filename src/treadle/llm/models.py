@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from treadle.errors import ConfigError
 from treadle.llm.config import ModelConfig, ProviderConfig
-from treadle.llm.endpoint import resolve, split_spec
+from treadle.llm.endpoint import resolve
 from treadle.llm.fallback import Fallback
+from treadle.llm.names import split_spec
 from treadle.llm.provider import Provider
 
 BUILT_IN_ROLES = ("main", "worker", "explore", "compact")
@@ -21,7 +22,8 @@ def connect(
 ) -> Provider:
     """The provider for `provider/model`, with retries and, where needed, prompted tools.
 
-    It does no I/O and never needs closing. Raises `ConfigError`.
+    `provider:model` works too. It makes no request and never needs closing.
+    Raises `ConfigError`.
     """
     from treadle.llm.prompted import PromptedTools
     from treadle.llm.retry import HOSTED_MAX_RETRIES, MAX_RETRIES, Retrying
@@ -39,6 +41,16 @@ def connect(
     if retries is None:
         retries = HOSTED_MAX_RETRIES if endpoint.hosted else MAX_RETRIES
     return Retrying(provider, retries)
+
+
+def has_web_search(model: str, providers: Mapping[str, ProviderConfig] | None = None) -> bool:
+    """Whether the provider of `model` has a web search, for `hosted_tools=["web_search"]`."""
+    try:
+        endpoint = resolve(*split_spec(model, providers or {}), providers or {}, {})
+    except ConfigError:
+        return False
+    # A server of the user's own may well be a bare model, with no search behind it.
+    return endpoint.profile.search_tool is not None and endpoint.catalog is not None
 
 
 class Models:

@@ -1,44 +1,32 @@
-"""The providers that need no settings, and how their servers differ."""
-
-from typing import Literal
+"""The providers that need no settings: where each is, and which variables it reads."""
 
 from msgspec import Struct
 
 from treadle.llm.config import WireType
 
 
-class Dialect(Struct, frozen=True, kw_only=True):
-    """How a server departs from Chat Completions. The defaults suit the most servers."""
-
-    limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
-    effort_style: Literal["reasoning_effort", "reasoning", "thinking"] = "reasoning_effort"
-    #: `required` also sends an empty field with calls that came without reasoning.
-    replay_reasoning: Literal["never", "as_sent", "required"] = "as_sent"
-    stream_options: bool = True
-    short_ids: bool = False  # call ids are exactly nine letters or digits
-    user_after_tool: bool = True  # a user message may follow a tool result
-    marks_claude_cache: bool = False
-    signed_calls: bool = False  # every batch of calls needs a thought signature
-    cache_key: bool = False
-
-
 class Preset(Struct, frozen=True):
+    """A built-in provider. How its server differs from others is in `profiles`."""
+
     type: WireType
-    base_url: str
+    base_url: str  # empty for a cloud, whose address depends on the account
     key_variables: tuple[str, ...] = ()
     url_variable: str | None = None
-    default_model: str | None = None
+    default_model: str | None = None  # one with a catalogued price, which `--max-cost` needs
     catalog: str | None = None  # its id in genai-prices
     bare_ids: tuple[str, ...] = ()  # model ids that start like this need no provider
     local: bool = False  # the user runs it: it is free, and needs no key
-    dialect: Dialect = Dialect()
+
+    @property
+    def is_cloud(self) -> bool:
+        """Whether `clouds` works out its address and credentials."""
+        return not self.base_url
 
 
-def _compatible(name: str, url: str, model: str, catalog: str, dialect: Dialect) -> Preset:
+def _compatible(name: str, url: str, model: str, catalog: str, *bare_ids: str) -> Preset:
     prefix = name.upper()
     keys = (f"{prefix}_API_KEY",)
-    bare_ids = _COMPATIBLE_BARE_IDS.get(name, ())
-    return Preset("chat", url, keys, f"{prefix}_BASE_URL", model, catalog, bare_ids, False, dialect)
+    return Preset("chat", url, keys, f"{prefix}_BASE_URL", model, catalog, bare_ids)
 
 
 def _local(name: str, port: int) -> Preset:
@@ -47,11 +35,9 @@ def _local(name: str, port: int) -> Preset:
     return Preset("chat", url, (f"{prefix}_API_KEY",), f"{prefix}_BASE_URL", local=True)
 
 
-_COMPATIBLE_BARE_IDS = {
-    "deepseek": ("deepseek-",),
-    "mistral": ("mistral-", "codestral-", "devstral-", "magistral-", "ministral-"),
-    "xai": ("grok-",),
-}
+def _cloud(wire: WireType, model: str, catalog: str, *key_variables: str) -> Preset:
+    return Preset(wire, "", key_variables, default_model=model, catalog=catalog)
+
 
 #: In the order that `discover` prefers them.
 PRESETS: dict[str, Preset] = {
@@ -60,7 +46,7 @@ PRESETS: dict[str, Preset] = {
         "https://api.anthropic.com",
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         "ANTHROPIC_BASE_URL",
-        "claude-opus-5-5",  # the newest with a catalogued price, which `--max-cost` needs
+        "claude-opus-5-5",
         "anthropic",
         ("claude-",),
     ),
@@ -72,11 +58,10 @@ PRESETS: dict[str, Preset] = {
         "gpt-6.2-sol",
         "openai",
         ("gpt-", "o1", "o3", "o4-"),
-        dialect=Dialect(limit_field="max_completion_tokens", cache_key=True),
     ),
     "chatgpt": Preset(
         "responses",
-        "https://chatgpt.com/backend-api/codex",
+        "https://chatgpt.com/backend-api/codex",  # for a sign-in made with Codex's client
         default_model="gpt-6.2-sol",
         catalog="openai",
     ),
@@ -88,55 +73,60 @@ PRESETS: dict[str, Preset] = {
         "gemini-4-hydrogen",
         "google",
         ("gemini-",),
-        dialect=Dialect(signed_calls=True),
     ),
     "openrouter": _compatible(
-        "openrouter",
-        "https://openrouter.ai/api/v1",
-        "openrouter/auto",
-        "openrouter",
-        Dialect(effort_style="reasoning", marks_claude_cache=True),
+        "openrouter", "https://openrouter.ai/api/v1", "anthropic/claude-opus-5.5", "openrouter"
     ),
     "deepseek": _compatible(
-        "deepseek",
-        "https://api.deepseek.com",
-        "deepseek-flash",
-        "deepseek",
-        Dialect(effort_style="thinking", replay_reasoning="required"),
+        "deepseek", "https://api.deepseek.com", "deepseek-flash", "deepseek", "deepseek-"
     ),
-    "xai": _compatible(
-        "xai",
-        "https://api.x.ai/v1",
-        "grok-4.6",
-        "x-ai",
-        Dialect(limit_field="max_completion_tokens"),
-    ),
+    "xai": _compatible("xai", "https://api.x.ai/v1", "grok-4.7", "x-ai", "grok-"),
     "mistral": _compatible(
         "mistral",
         "https://api.mistral.ai/v1",
         "mistral-large-latest",
         "mistral",
-        Dialect(
-            replay_reasoning="never", stream_options=False, short_ids=True, user_after_tool=False
-        ),
+        *("mistral-", "codestral-", "devstral-", "magistral-", "ministral-"),
     ),
-    "groq": _compatible(
-        "groq",
-        "https://api.groq.com/openai/v1",
-        "openai/gpt-oss-120b",
-        "groq",
-        Dialect(limit_field="max_completion_tokens", replay_reasoning="never"),
-    ),
-    "cerebras": _compatible(
-        "cerebras",
-        "https://api.cerebras.ai/v1",
-        "gpt-oss-120b",
-        "cerebras",
-        Dialect(limit_field="max_completion_tokens"),
-    ),
+    "groq": _compatible("groq", "https://api.groq.com/openai/v1", "openai/gpt-oss-120b", "groq"),
+    "cerebras": _compatible("cerebras", "https://api.cerebras.ai/v1", "gpt-oss-120b", "cerebras"),
     "together": _compatible(
-        "together", "https://api.together.ai/v1", "openai/gpt-oss-120b", "together", Dialect()
+        "together", "https://api.together.ai/v1", "openai/gpt-oss-120b", "together"
     ),
+    "kimi": Preset(
+        "chat",
+        "https://api.moonshot.ai/v1",
+        ("MOONSHOT_API_KEY", "MOONSHOTAI_API_KEY", "KIMI_API_KEY"),
+        "KIMI_BASE_URL",
+        "kimi-k3",
+        "moonshotai",
+        ("kimi-",),
+    ),
+    "glm": Preset(
+        "chat",
+        "https://api.z.ai/api/paas/v4",
+        ("ZAI_API_KEY", "GLM_API_KEY"),
+        "GLM_BASE_URL",
+        "glm-5.3",
+        "zai",
+        ("glm-",),
+    ),
+    # Only its Messages address keeps reasoning apart from the answer.
+    "minimax": Preset(
+        "anthropic",
+        "https://api.minimax.io/anthropic",
+        ("MINIMAX_API_KEY",),
+        "MINIMAX_BASE_URL",
+        "MiniMax-M3",
+        "minimax",
+        ("minimax-",),
+    ),
+    "bedrock": _cloud("anthropic", "anthropic.claude-opus-5-5", "aws", "AWS_BEARER_TOKEN_BEDROCK"),
+    "vertex": _cloud("gemini", "gemini-4-hydrogen", "google"),
+    "azure": _cloud(
+        "responses", "gpt-6.2-sol", "azure", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"
+    ),
+    "foundry": _cloud("anthropic", "claude-opus-5-5", "azure", "ANTHROPIC_FOUNDRY_API_KEY"),
     "ollama": Preset(
         "ollama", "http://127.0.0.1:11434", ("OLLAMA_API_KEY",), "OLLAMA_HOST", local=True
     ),
@@ -152,4 +142,34 @@ HOME_OF: dict[WireType, str] = {
     "chat": "openai",
     "gemini": "gemini",
     "ollama": "ollama",
+}
+
+#: What other tools call these providers, as in pydantic-ai's `google-gla:gemini-4-hydrogen`.
+OTHER_NAMES = {
+    "google": "gemini",
+    "google-gla": "gemini",
+    "google-vertex": "vertex",
+    "google-cloud": "vertex",
+    "openai-responses": "openai",
+    "openai-chat": "chat",
+    "grok": "xai",
+    "moonshot": "kimi",
+    "moonshotai": "kimi",
+    "zai": "glm",
+}
+
+#: Claude Code's short names. `ANTHROPIC_DEFAULT_OPUS_MODEL` and its like replace these.
+CLAUDE_ALIASES = {
+    "opus": "claude-opus-5-5",
+    "sonnet": "claude-sonnet-5-5",
+    "haiku": "claude-haiku-5-5",
+}
+
+#: Variables that move a vendor's models to a cloud: the vendor, then the cloud.
+CLOUD_SWITCHES = {
+    "CLAUDE_CODE_USE_BEDROCK": ("anthropic", "bedrock"),
+    "CLAUDE_CODE_USE_VERTEX": ("anthropic", "vertex"),
+    "CLAUDE_CODE_USE_FOUNDRY": ("anthropic", "foundry"),
+    "GOOGLE_GENAI_USE_VERTEXAI": ("gemini", "vertex"),
+    "GOOGLE_GENAI_USE_ENTERPRISE": ("gemini", "vertex"),
 }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from treadle.llm.events import Emit, Event, Notice, TextDelta
-from treadle.llm.failures import ServerError
+from treadle.llm.failures import REFUSES_TOOLS, ServerError
 from treadle.llm.history import INTERRUPTED, NO_OUTPUT
 from treadle.llm.messages import Block, Message, Text, ToolResult, ToolSpec, ToolUse
 from treadle.llm.provider import ModelInfo, Provider, Reply, Request
@@ -28,11 +28,6 @@ To call one, end your reply with:
 Write one such block for each call, and then stop: never guess a result. Each comes back in \
 <tool_response> tags. When you need no tool, just answer."""
 
-_REFUSES_TOOLS = (
-    r"(not|n't) support (tool|function)|support tool use|--jinja|enable-auto-tool-choice"
-    r"|(tools?|tool.(calling|use|choice)|functions?( calling)?)\W* (is |are )?(currently )?"
-    r"(not (supported|enabled)|unsupported)|(unsupported|unknown|unrecognized) [a-z ]*\W+tools\b"
-)
 _OPENINGS = ("<tool_call>", "<function=")
 
 
@@ -55,18 +50,20 @@ class PromptedTools:
             try:
                 return await self._ask(request, request.tools, emit, invited=False)
             except ServerError as error:
-                if not (request.tools and error.mentions(_REFUSES_TOOLS)):
+                if not (request.tools and error.mentions(REFUSES_TOOLS)):
                     raise
             self._prompted = True
             await emit(
                 Notice(f"{self.name} has no native tool calls, so its tools go in the prompt")
             )
+        if request.settings and request.settings.tool_choice == "none":
+            request = replace(request, tools=())
         return await self._ask(_in_words(request), request.tools, emit, invited=True)
 
     async def _ask(
         self, request: Request, tools: Sequence[ToolSpec], emit: Emit, *, invited: bool
     ) -> Reply:
-        if not tools:
+        if not tools or (request.settings and request.settings.tool_choice == "none"):
             return await self._provider.complete(request, emit)
         screen = _Screen(emit)
         reply = await self._provider.complete(request, screen.emit)
@@ -126,13 +123,13 @@ def _with_written_calls(reply: Reply, tools: Sequence[ToolSpec], invited: bool) 
     blocks: list[Block] = [block for block in reply.message.blocks if not isinstance(block, Text)]
     blocks += [Text(prose, "model"), *calls] if prose else calls
     stop = "tool_use" if reply.stop == "end" else reply.stop
-    return Reply(replace(reply.message, blocks=tuple(blocks)), reply.usage, stop)
+    return replace(reply, message=replace(reply.message, blocks=tuple(blocks)), stop=stop)
 
 
 def _in_words(request: Request) -> Request:
     system = request.system
     if request.tools:
-        tools = "\n".join(to_json(tool).decode() for tool in request.tools)
+        tools = "\n".join(to_json(replace(tool, freeform=None)).decode() for tool in request.tools)
         system = f"{system}\n\n{INSTRUCTIONS.format(tools=tools)}".lstrip()
     messages: list[Message] = []
     for index, message in enumerate(request.messages):
@@ -143,7 +140,9 @@ def _in_words(request: Request) -> Request:
             messages.append(message)
         if message.role == "assistant" and (lost := _unanswered(request.messages, index)):
             messages.append(Message("user", (_response(INTERRUPTED),) * lost))
-    return replace(request, system=system, messages=messages, tools=())
+    # A schema for the answer would keep the model from writing a call.
+    schema = None if request.tools else request.output_schema
+    return replace(request, system=system, messages=messages, tools=(), output_schema=schema)
 
 
 def _unanswered(messages: Sequence[Message], index: int) -> int:

@@ -16,6 +16,11 @@ _COMBINERS = ("allOf", "anyOf", "oneOf")
 _ONE_SCHEMA = ("items", "additionalProperties", "not", "contains", "propertyNames")
 _SCHEMA_LISTS = (*_COMBINERS, "prefixItems")
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
+_STRICT_KEYWORDS = ("type", "description", "enum", "anyOf", "items", "properties", "required")
+_LIMIT_KEYWORDS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "format"),
+    *("minLength", "maxLength", "pattern", "minItems", "maxItems", "uniqueItems", "default"),
+)
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
 
 
@@ -73,6 +78,59 @@ def self_contained(schema: Json) -> Json:
     except (AttributeError, TypeError, RecursionError) as error:
         raise UnusableSchemaError("its schema is not valid JSON Schema") from error
     return expanded
+
+
+def closed_schema(schema: Json, *, all_required: bool) -> Json | None:
+    """The schema of an answer for a vendor's strict mode, or None if that cannot express it.
+
+    Those modes need an object at the root, and objects that name all their properties. With
+    `all_required` no property may be optional. Limits on values move to the descriptions.
+    """
+
+    def close(node: Any) -> Json:
+        if not isinstance(node, dict) or not node.keys() & {"type", "anyOf", "enum"}:
+            raise UnusableSchemaError("it allows any value")
+        kinds = node["type"] if isinstance(node.get("type"), list) else [node.get("type")]
+        if node.keys() & {"prefixItems", "patternProperties", "not", "if"}:
+            raise UnusableSchemaError("it has a tuple or a condition")
+        if "array" in kinds and "items" not in node:
+            raise UnusableSchemaError("it has a list of any values")
+        kept = {name: value for name, value in node.items() if name in _STRICT_KEYWORDS}
+        if "object" in kinds:
+            properties = node.get("properties")
+            if not properties or node.get("additionalProperties"):
+                raise UnusableSchemaError("it has a mapping, or refers to itself")
+            if all_required and properties.keys() != set(node.get("required", ())):
+                raise UnusableSchemaError("it has an optional property")
+        kept = _map_children(kept, close)
+        if limits := {name: value for name, value in node.items() if name in _LIMIT_KEYWORDS}:
+            words = ", ".join(f"{name}: {value}" for name, value in limits.items())
+            kept["description"] = f"{node.get('description', '')} ({words})".lstrip()
+        return kept | {"additionalProperties": False} if "object" in kinds else kept
+
+    try:
+        closed = close(self_contained(schema))
+    except UnusableSchemaError:
+        return None
+    return closed if closed.get("type") == "object" else None
+
+
+def answer_schema(schema: Json) -> Json | None:
+    """The schema of an answer with no references, or None if it cannot be written so."""
+    try:
+        whole = self_contained(schema)
+    except UnusableSchemaError:
+        return None
+    return {name: value for name, value in whole.items() if name != "$schema"} or None
+
+
+def answer_format(schema: Json) -> Json | None:
+    """OpenAI's description of a JSON answer, strict if it can be. None unless it is an object."""
+    if closed := closed_schema(schema, all_required=True):
+        return {"name": "answer", "schema": closed, "strict": True}
+    whole = answer_schema(schema) or {}
+    is_object = whole.get("type") == "object" and "properties" in whole
+    return {"name": "answer", "schema": whole, "strict": False} if is_object else None
 
 
 def _flatten(node: Json, root: Json, depth: int) -> Json:

@@ -23,8 +23,10 @@ class Usage(Struct, frozen=True):
 
     @property
     def prompt_tokens(self) -> int:
+        """All that was sent, cached or not."""
         return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
 
     @property
     def total_tokens(self) -> int:
+        """The prompt and the output."""
         return self.prompt_tokens + self.output_tokens

@@ -19,7 +19,12 @@ _CLASSES = {
 
 
 def adapter_for(endpoint: Endpoint) -> "Adapter":
+    """The adapter that speaks the endpoint's protocol."""
     signs_in = endpoint.provider == "chatgpt" and endpoint.type == "responses"
-    module = "chatgpt" if signs_in else endpoint.type
-    adapter: type[Adapter] = getattr(import_module(f"{__name__}.{module}"), _CLASSES[module])
+    module: str = "chatgpt" if signs_in else endpoint.type
+    name = _CLASSES[module]
+    if endpoint.cloud and endpoint.cloud.adapter:
+        module = "clouds"
+        name = endpoint.cloud.adapter
+    adapter: type[Adapter] = getattr(import_module(f"{__name__}.{module}"), name)
     return adapter(endpoint)

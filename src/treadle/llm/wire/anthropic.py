@@ -1,27 +1,38 @@
 """Anthropic Messages."""
 
-import re
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from treadle.llm.endpoint import Endpoint
-from treadle.llm.failures import ServerError
-from treadle.llm.history import Exchange, Rules
-from treadle.llm.messages import Block, Image, Json, Text, Thinking, ToolResult, ToolUse
+from treadle.llm.history import Exchange, Rules, wire_name
+from treadle.llm.messages import (
+    Block,
+    File,
+    Image,
+    Json,
+    Text,
+    Thinking,
+    ToolResult,
+    ToolSpec,
+    ToolUse,
+)
+from treadle.llm.profiles import USUAL_OUTPUT_TOKENS, Profile
 from treadle.llm.provider import Effort, Request, StopReason
+from treadle.llm.schema import closed_schema
 from treadle.llm.usage import Usage
 from treadle.llm.wire.adapter import Adapter, number_at
 from treadle.llm.wire.draft import Draft, Part, ReportedError, arguments_text
 from treadle.llm.wire.framing import Decoder
+from treadle.llm.wire.support import NO_SETTINGS, sampling_fields
 
-API_VERSION = "2026-10-21"
 MIN_BUDGET = 1024
 
-_CACHE = {"type": "ephemeral"}
+_CACHE = {"cache_control": {"type": "ephemeral"}}
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384}
+_CHOICES = {"none": {"type": "none"}, "required": {"type": "any"}}
 _STOPS: dict[str, StopReason] = {
     "max_tokens": "output_tokens",
     "model_context_window_exceeded": "output_tokens",
@@ -31,26 +42,20 @@ _STOPS: dict[str, StopReason] = {
 
 
 class Anthropic(Adapter):
+    """The adapter for Messages."""
+
     models_path = "/v1/models?limit=1000"
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         self.rules = Rules(origin=self.name, own_ids="[A-Za-z0-9_-]{1,64}", resumes=True)
-        # A mark finds a cached prefix only within 20 blocks, so the previous turn is marked too.
-        self.recent_exchanges = 2
-        self._version = version = _version(endpoint.model)
-        self._most_output = 32_000 if version >= (3, 7) else 4096 if version == (3, 0) else 8192
-        self._ceiling: int | None = None
-        self._asks_for_summaries = version >= (5, 0)
 
     def url(self) -> str:
         return self.endpoint.url("/v1/messages")
 
-    async def headers(self, request: Request | None = None) -> dict[str, str]:
-        headers = {"anthropic-version": API_VERSION}
-        if (self.endpoint.key_variable or "").endswith("AUTH_TOKEN"):
-            return headers | await super().headers()
-        return headers | ({"x-api-key": self.endpoint.key} if self.endpoint.key else {})
+    def headers(self, request: Request | None, profile: Profile) -> dict[str, str]:
+        version = api_version(request, profile) if request else profile.api_version
+        return super().headers(request, profile) | {"anthropic-version": version}
 
     def new_draft(self) -> "AnthropicDraft":
         return AnthropicDraft()
@@ -61,21 +66,37 @@ class Anthropic(Adapter):
         entry = await self.fetch(f"/v1/models/{quote(self.endpoint.model)}")
         return number_at(entry, "max_input_tokens") or None
 
-    def body(self, request: Request, tools: Raw | None) -> Json:
-        limit = request.max_output_tokens or self._most_output
-        limit = min(limit, self._ceiling or limit)
-        body: Json = {"model": self.endpoint.model, "max_tokens": limit, "stream": True}
-        body |= self._thinking(request.effort, limit)
+    def body(self, request: Request, tools: list[Any], profile: Profile) -> Json:
+        settings = request.settings or NO_SETTINGS
+        limit = request.max_output_tokens or USUAL_OUTPUT_TOKENS
+        body: Json = {"model": self.endpoint.model_id, "max_tokens": limit, "stream": True}
+        body |= sampling_fields(
+            settings, temperature="temperature", top_p="top_p", stop="stop_sequences"
+        )
+        # A forced call cannot follow a thinking budget.
+        if not (settings.forces_a_call and profile.thinking == "budget"):
+            body |= _thinking(request.effort, limit, profile)
+        if request.output_schema and (
+            schema := closed_schema(request.output_schema, all_required=False)
+        ):
+            answer = {"format": {"type": "json_schema", "schema": schema}}
+            body["output_config"] = body.get("output_config", {}) | answer
         if request.system.strip():
-            body["system"] = [{"type": "text", "text": request.system, "cache_control": _CACHE}]
-        if tools:
-            body["tools"] = tools
+            mark = _CACHE if profile.cache_marks else {}
+            body["system"] = [{"type": "text", "text": request.system, **mark}]
+        if offered := [*tools, *settings.hosted_tools]:
+            body["tools"] = offered
+        if choice := settings.tool_choice:
+            body["tool_choice"] = _CHOICES.get(choice, {"type": "tool", "name": wire_name(choice)})
         return body
 
-    def encode_tool(self, name: str, description: str, schema: Json) -> Json:
-        return {"name": name, "description": description, "input_schema": schema}
+    def encode_tool(self, tool: ToolSpec, profile: Profile) -> Json:
+        encoded = {"name": tool.name, "description": tool.description}
+        # Otherwise a long write is silent until it is whole, which looks like a stall.
+        eager = {"eager_input_streaming": True} if profile.eager_tools else {}
+        return {**encoded, "input_schema": tool.parameters, **eager}
 
-    def encode_exchange(self, exchange: Exchange, recent: bool) -> list[Json]:
+    def encode_exchange(self, exchange: Exchange, profile: Profile, recent: bool) -> list[Json]:
         items: list[Json] = []
         if exchange.reply:
             items.append({"role": "assistant", "content": [_block(b) for b in exchange.reply]})
@@ -84,61 +105,42 @@ class Anthropic(Adapter):
         content += [_block(i) for _, r in exchange.results if r.is_error for i in r.images]
         content += [_block(block) for block in exchange.prompt]
         if content:
-            if recent:
-                content[-1]["cache_control"] = _CACHE
+            if recent and profile.cache_marks:
+                content[-1] |= _CACHE
             items.append({"role": "user", "content": content})
         return items
 
-    def adjust_to(self, error: ServerError, request: Request) -> bool:
-        if (most := re.search(r"max_tokens: \d+ > (\d+)", error.said)) and not self._ceiling:
-            self._ceiling = int(most[1])
-        elif self._asks_for_summaries and not request.effort and error.mentions("adaptive|display"):
-            self._asks_for_summaries = False
-        else:
-            return False
-        return True
 
-    def _thinking(self, effort: Effort | None, limit: int) -> Json:
-        version = self._version
-        model = self.endpoint.model
-        adaptive: Json = {"type": "adaptive"}
-        if version >= (4, 7):
-            adaptive["display"] = "summarized"
-        if effort is None:  # these think anyway, but unless asked they show nothing of it
-            return {"thinking": adaptive} if self._asks_for_summaries else {}
-        if effort == "none":
-            if version < (5, 0):
-                return {}
-            if "haiku" in model or (version < (5, 5) and "fable" not in model):
-                return {"thinking": {"type": "disabled"}}
-            if "sonnet" in model:
-                return {"thinking": {"type": "between_tools"}}
-        if version < (4, 6):
-            budget = min(_BUDGETS.get(effort, limit), limit * 3 // 4)
-            enabled = {"type": "enabled", "budget_tokens": budget}
-            return {"thinking": enabled} if budget >= MIN_BUDGET else {}
-        if effort in ("none", "minimal"):
-            effort = "low"
-        elif effort == "xhigh" and version == (4, 6):
-            effort = "high"
+def api_version(request: Request, profile: Profile) -> str:
+    """The current version rejects sampling fields, even for a model that takes them."""
+    settings = request.settings or NO_SETTINGS
+    samples = settings.temperature is not None or settings.top_p is not None
+    return profile.old_api_version if samples else profile.api_version
+
+
+def _thinking(effort: Effort | None, limit: int, profile: Profile) -> Json:
+    adaptive = {"type": "adaptive"} | ({"display": "summarized"} if profile.summaries else {})
+    if effort is None:  # some think anyway, but unless asked they show nothing of it
+        return {"thinking": adaptive} if profile.thinks_by_default and profile.summaries else {}
+    if effort == "none":
+        return {"thinking": profile.thinking_off} if profile.thinking_off else {}
+    if profile.thinking == "adaptive":
         return {"thinking": adaptive, "output_config": {"effort": effort}}
-
-
-def _version(model: str) -> tuple[int, int]:
-    """(4, 5) for claude-haiku-4-5-20251001, and (0, 0) for what is not a Claude."""
-    found = re.search(r"claude-(?:[a-z]+-)?(\d\d?)(?:[-.](\d\d?))?(?!\d)", model)
-    if found:
-        return int(found[1]), int(found[2] or 0)
-    return (5, 5) if "claude" in model else (0, 0)
+    budget = min(_BUDGETS.get(effort, limit), limit * 3 // 4)
+    enabled = {"type": "enabled", "budget_tokens": budget}
+    return {"thinking": enabled} if budget >= MIN_BUDGET else {}
 
 
 def _block(block: Block) -> Json:
     match block:
         case Text():
             return {"type": "text", "text": block.text}
-        case Image():
+        case Image() | File():
             source = {"type": "base64", "media_type": block.media_type, "data": block.data}
-            return {"type": "image", "source": source}
+            if isinstance(block, Image):
+                return {"type": "image", "source": source}
+            title = {"title": block.name} if block.name else {}
+            return {"type": "document", "source": source, **title}
         case ToolUse():
             return {"type": "tool_use", "id": block.id, "name": block.name, "input": block.input}
         case Thinking() if block.vendor and "signature" in block.vendor:
@@ -163,6 +165,8 @@ class _Delta(Struct, gc=False):
     signature: str | None = None
     partial_json: str | None = None
     stop_reason: str | None = None
+    stop_details: Json | None = None
+    citation: Json | None = None
 
 
 class _Event(Struct, gc=False):
@@ -173,14 +177,17 @@ class _Event(Struct, gc=False):
     message: Any = None
     usage: Json | None = None
     error: Any = None
-    content: list[Json] | None = None  # these two come from a server that did not stream
+    content: list[Json] | None = None  # these three come from a server that did not stream
     stop_reason: str | None = None
+    stop_details: Json | None = None
 
 
 _decode = Decoder(_Event)
 
 
 class AnthropicDraft(Draft):
+    """Reads a reply in Messages' events."""
+
     def __init__(self) -> None:
         super().__init__()
         self._open: dict[int, Part] = {}
@@ -199,12 +206,12 @@ class AnthropicDraft(Draft):
             self._count(event.message.get("usage"))
         elif event.type == "message_delta":
             self._count(event.usage)
-            self._stopped(event.delta.stop_reason if event.delta else None)
+            self._stopped(event.delta or event)
         elif event.type in ("message_stop", "message"):
             for block in event.content or ():
                 self._start(block)
             self._count(event.usage)
-            self._stopped(event.stop_reason)
+            self._stopped(event)
             self.ended = True
         elif event.error or event.type == "error":
             raise ReportedError(event.error or event.message)
@@ -237,6 +244,8 @@ class AnthropicDraft(Draft):
                 self._inputs[part] = block.get("input")
             case _:
                 part = self.add("opaque", block)
+                if block.get("type") == "web_search_tool_result":
+                    self.cite(block.get("content"))
         return part
 
     def _extend(self, index: int, delta: _Delta) -> None:
@@ -244,11 +253,17 @@ class AnthropicDraft(Draft):
         if part is None:
             part = self._open[index] = self.add("thinking" if delta.thinking else "text")
         self.write(part, delta.text or delta.thinking or delta.partial_json)
+        if delta.citation:
+            self.cite([delta.citation])
         if delta.signature:
             part.vendor = {"signature": (part.vendor or {}).get("signature", "") + delta.signature}
 
-    def _stopped(self, reason: str | None) -> None:
-        if reason:
+    def _stopped(self, ending: _Delta | _Event) -> None:
+        if details := ending.stop_details:
+            category = details.get("category")
+            words = (details.get("explanation"), category and f"(category: {category})")
+            self.detail = " ".join(map(str, filter(None, words)))
+        if reason := ending.stop_reason:
             self.stop = _STOPS.get(reason, "end")
             self.calls_unsafe = reason in ("schema_enforcement_failed", "refusal")
 
@@ -258,3 +273,4 @@ class AnthropicDraft(Draft):
         names = ("input", "output", "cache_read_input", "cache_creation_input")
         read, written, cached, stored = (number_at(self._counts, f"{n}_tokens") for n in names)
         self.usage = Usage(read, written, cached, stored, None)
+        self.searches = number_at(self._counts, "server_tool_use", "web_search_requests")

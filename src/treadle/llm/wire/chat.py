@@ -2,19 +2,23 @@
 
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.llm.attachments import Attachment
 from treadle.llm.endpoint import Endpoint
-from treadle.llm.failures import ServerError
-from treadle.llm.history import Exchange, Rules
-from treadle.llm.messages import Block, Image, Json, Text, Thinking, ToolUse
+from treadle.llm.events import Emit
+from treadle.llm.history import Exchange, Rules, wire_name
+from treadle.llm.messages import Block, Image, Json, Text, Thinking, ToolSpec, ToolUse
+from treadle.llm.profiles import Profile
 from treadle.llm.provider import Effort, Request, StopReason
+from treadle.llm.schema import answer_format
 from treadle.llm.text import to_json
 from treadle.llm.usage import Usage
 from treadle.llm.wire.adapter import Adapter, data_url, number_at
-from treadle.llm.wire.draft import Part, ReportedError, arguments_text, is_unfinished
+from treadle.llm.wire.draft import Draft, Part, ReportedError, arguments_text, is_unfinished
 from treadle.llm.wire.framing import Decoder
+from treadle.llm.wire.support import NO_SETTINGS, sampling_fields
 from treadle.llm.wire.think_tags import TaggedDraft
 
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -25,130 +29,132 @@ _STOPS: dict[str, StopReason] = {
     "max_output_tokens": "output_tokens",
     "content_filter": "refusal",
 }
-_DEEPSEEK_EFFORT = {"minimal": "low", "medium": "high", "xhigh": "max"}
 
 
-class Chat(Adapter):
+class TaggedAdapter(Adapter):
+    """For protocols whose models may write `<think>` tags. It learns how this one uses them."""
+
+    async def stream(
+        self, request: Request, profile: Profile, body: bytes, draft: Draft, emit: Emit
+    ) -> None:
+        await super().stream(request, profile, body, draft, emit)
+        assert isinstance(draft, TaggedDraft)
+        if draft.opened_in_thought not in (None, self.profile.opens_in_thought):
+            self.profile = replace(self.profile, opens_in_thought=draft.opened_in_thought)
+
+
+class Chat(TaggedAdapter):
+    """The adapter for Chat Completions."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._dialect = endpoint.dialect
-        self._swapped_limit_field = False
-        self._marks_cache = self._dialect.marks_claude_cache and "claude" in endpoint.model
-        if self._dialect.short_ids:
+        if self.profile.short_ids:
             self.rules = Rules(origin=self.name, own_ids="[A-Za-z0-9]{9}", short_ids=True)
 
     def url(self) -> str:
         return self.endpoint.url("/chat/completions")
 
     def new_draft(self) -> "ChatDraft":
-        return ChatDraft()
+        return ChatDraft(self.profile.opens_in_thought)
 
-    def body(self, request: Request, tools: Raw | None) -> Json:
-        dialect = self._dialect
-        body: Json = {"model": self.endpoint.model, "stream": True}
-        if dialect.stream_options:
+    def body(self, request: Request, tools: list[Any], profile: Profile) -> Json:
+        settings = request.settings or NO_SETTINGS
+        body: Json = {"model": self.endpoint.model_id, "stream": True}
+        if profile.stream_options:
             body["stream_options"] = {"include_usage": True}
         if request.max_output_tokens:
-            body[dialect.limit_field] = request.max_output_tokens
+            body[profile.limit_field] = request.max_output_tokens
         if request.effort:
-            body |= self._effort_fields(request.effort)
-        if dialect.cache_key and request.cache_key and self.endpoint.hosted:
-            body["prompt_cache_key"] = request.cache_key[-64:]
-        if tools:
-            body["tools"] = tools
+            body |= _effort_fields(request.effort, profile)
+        body |= sampling_fields(
+            settings, temperature="temperature", top_p="top_p", seed=profile.seed_field, stop="stop"
+        )
+        if request.output_schema and (answer := answer_format(request.output_schema)):
+            body["response_format"] = {"type": "json_schema", "json_schema": answer}
+        if offered := [*tools, *settings.hosted_tools]:
+            body["tools"] = offered
+            body |= {"tool_stream": True} if profile.eager_tools else {}
+        if choice := settings.tool_choice:
+            named = {"type": "function", "function": {"name": wire_name(choice)}}
+            body["tool_choice"] = choice if choice in ("none", "required") else named
         if request.system.strip():
             body["messages"] = [{"role": "system", "content": request.system}]
-            if self._marks_cache:
+            if profile.cache_marks:
                 _mark_for_cache(body["messages"][0])
         return body
 
-    def encode_tool(self, name: str, description: str, schema: Json) -> Json:
-        return function_tool(name, description, schema)
+    def encode_tool(self, tool: ToolSpec, profile: Profile) -> Json:
+        return function_tool(tool)
 
-    def encode_exchange(self, exchange: Exchange, recent: bool) -> list[Json]:
-        items = [self._assistant(exchange.reply)] if exchange.reply else []
-        prompt: list[Text | Image] = []
+    def encode_exchange(self, exchange: Exchange, profile: Profile, recent: bool) -> list[Json]:
+        items = [_assistant(exchange.reply, profile)] if exchange.reply else []
+        prompt: list[Text | Attachment] = []
         for call, result in exchange.results:
             items.append({"role": "tool", "tool_call_id": call.id, "content": result.output})
             if result.images:  # tool messages hold only text
                 prompt += [Text(f"Images from the call {call.id}:"), *result.images]
         if prompt := prompt + exchange.prompt:
-            if exchange.results and not self._dialect.user_after_tool:
+            if exchange.results and not profile.user_after_tool:
                 items.append({"role": "assistant", "content": "I have the results."})
             items.append({"role": "user", "content": _content(prompt)})
-        if recent and self._marks_cache:
+        if recent and profile.cache_marks:
             _mark_for_cache(items[-1])
         return items
 
-    def adjust_to(self, error: ServerError, request: Request) -> bool:
-        dialect = self._dialect
-        if error.mentions("stream_options|include_usage") and dialect.stream_options:
-            self._dialect = replace(dialect, stream_options=False)
-        elif not self._swapped_limit_field and error.mentions(
-            rf"(unsupported|unknown|unrecognized|extra).*{dialect.limit_field}"
-        ):
-            other = "max_completion_tokens" if dialect.limit_field == "max_tokens" else "max_tokens"
-            self._dialect = replace(dialect, limit_field=other)
-            self._swapped_limit_field = True
-        elif not dialect.signed_calls and error.mentions("missing a thought.signature"):
-            self._dialect = replace(dialect, signed_calls=True)  # Gemini, behind a gateway
-        elif dialect.replay_reasoning == "as_sent" and error.mentions(
-            r"reasoning_content|(messages|assistant).*\breasoning\b"
-        ):
-            wanted = error.mentions("must be passed|missing|required")
-            self._dialect = replace(dialect, replay_reasoning="required" if wanted else "never")
-        else:
-            return False
-        return True
 
-    def _effort_fields(self, effort: Effort) -> Json:
-        if self._dialect.effort_style == "reasoning":
-            return {"reasoning": {"effort": effort}}
-        if self._dialect.effort_style == "reasoning_effort":
-            return {"reasoning_effort": effort}
-        if effort == "none":
-            return {"thinking": {"type": "disabled"}}
-        level = _DEEPSEEK_EFFORT.get(effort, effort)
-        return {"thinking": {"type": "enabled"}, "reasoning_effort": level}
-
-    def _assistant(self, blocks: list[Block]) -> Json:
-        text = "".join([block.text for block in blocks if isinstance(block, Text)])
-        item: Json = {"role": "assistant", "content": text}
-        replay = self._dialect.replay_reasoning
-        for block in blocks:
-            if isinstance(block, ToolUse):
-                function = {"name": block.name, "arguments": to_json(block.input).decode()}
-                call = {"id": block.id, "type": "function", "function": function}
-                item.setdefault("tool_calls", []).append(call | (block.vendor or {}))
-            elif isinstance(block, Thinking) and block.vendor and replay != "never":
-                if details := block.vendor.get("reasoning_details"):
-                    item["reasoning_details"] = item.get("reasoning_details", []) + details
-                elif field := block.vendor.get("field"):
-                    item[field] = item.get(field, "") + block.text
-        if "tool_calls" in item:
-            if replay == "required":
-                item.setdefault("reasoning_content", "")
-            if self._dialect.signed_calls:
-                item["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
-        return item
-
-
-def function_tool(name: str, description: str, schema: Json) -> Json:
-    function = {"name": name, "description": description, "parameters": schema}
+def function_tool(tool: ToolSpec) -> Json:
+    """A tool as Chat Completions, and Ollama, define it."""
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": function}
 
 
-def _content(blocks: list[Text | Image]) -> str | list[Json]:
+def _effort_fields(effort: Effort, profile: Profile) -> Json:
+    if profile.thinking == "nested_effort":
+        return {"reasoning": {"effort": effort}}
+    if profile.thinking not in ("switch", "switch_and_effort"):
+        return {"reasoning_effort": effort}
+    if effort == "none":
+        return {"thinking": {"type": "disabled"}}
+    level = {"reasoning_effort": effort} if profile.thinking == "switch_and_effort" else {}
+    return {"thinking": {"type": "enabled"}, **level}
+
+
+def _assistant(blocks: list[Block], profile: Profile) -> Json:
+    text = "".join([block.text for block in blocks if isinstance(block, Text)])
+    item: Json = {"role": "assistant", "content": text}
+    for block in blocks:
+        if isinstance(block, ToolUse):
+            function = {"name": block.name, "arguments": to_json(block.input).decode()}
+            call = {"id": block.id, "type": "function", "function": function}
+            item.setdefault("tool_calls", []).append(call | (block.vendor or {}))
+        elif isinstance(block, Thinking) and block.vendor and profile.replay_reasoning != "never":
+            if details := block.vendor.get("reasoning_details"):
+                item["reasoning_details"] = item.get("reasoning_details", []) + details
+            elif field := block.vendor.get("field"):
+                item[field] = item.get(field, "") + block.text
+    if profile.replay_reasoning == "required":
+        item.setdefault("reasoning_content", "")
+    if "tool_calls" in item and profile.signed_calls:
+        item["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
+    return item
+
+
+def _content(blocks: list[Text | Attachment]) -> str | list[Json]:
     """A plain string where possible, since not every server takes a list."""
     texts = [block.text for block in blocks if isinstance(block, Text)]
-    if len(texts) == len(blocks):
-        return "\n\n".join(texts)
-    return [
-        {"type": "text", "text": block.text}
-        if isinstance(block, Text)
-        else {"type": "image_url", "image_url": {"url": data_url(block)}}
-        for block in blocks
-    ]
+    return "\n\n".join(texts) if len(texts) == len(blocks) else list(map(_part, blocks))
+
+
+def _part(block: Text | Attachment) -> Json:
+    if isinstance(block, Text):
+        return {"type": "text", "text": block.text}
+    if isinstance(block, Image):
+        return {"type": "image_url", "image_url": {"url": data_url(block)}}
+    if block.media_type.startswith("audio/"):
+        kind = "wav" if block.media_type == "audio/wav" else "mp3"
+        return {"type": "input_audio", "input_audio": {"data": block.data, "format": kind}}
+    file = {"filename": block.name or "document.pdf", "file_data": data_url(block)}
+    return {"type": "file", "file": file}
 
 
 def _mark_for_cache(item: Json) -> None:
@@ -165,6 +171,7 @@ class _Delta(Struct, gc=False):
     reasoning_details: list[Json] | None = None
     tool_calls: list[Json] | None = None
     function_call: Json | None = None
+    annotations: list[Json] | None = None
 
 
 class _Choice(Struct, gc=False):
@@ -187,8 +194,10 @@ _decode = Decoder(_Chunk)
 
 
 class ChatDraft(TaggedDraft):
-    def __init__(self) -> None:
-        super().__init__()
+    """Reads a reply in Chat Completions' chunks."""
+
+    def __init__(self, opens_in_thought: bool = False) -> None:
+        super().__init__(opens_in_thought)
         self._calls: list[Part] = []
         self._by_index: dict[Any, Part] = {}
         self._refused = False
@@ -228,6 +237,8 @@ class ChatDraft(TaggedDraft):
                 self.write_content(content)
             else:
                 self._take_chunks(content)
+        if delta.annotations:
+            self.cite([each.get("url_citation") for each in delta.annotations])
         if delta.refusal:
             self._refused = True
             self.write(self.latest("text"), delta.refusal)

@@ -1,18 +1,19 @@
 """Talking to one endpoint: streams that must keep moving, and small JSON requests."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Mapping
-from contextlib import AsyncExitStack
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import msgspec
 
 from treadle.errors import ConfigError
 from treadle.llm.connection import TransportError
+from treadle.llm.credentials import Credential, credential_for
 from treadle.llm.endpoint import Endpoint
 from treadle.llm.events import Emit
 from treadle.llm.failures import ServerError, broken, failed_midway, refused, unreachable
-from treadle.llm.http import ConnectError, Response, Route, root_cause
+from treadle.llm.http import ConnectError, EncodingError, Response, Route, root_cause
 from treadle.llm.messages import Json
 from treadle.llm.text import to_json
 from treadle.llm.wire.draft import Draft, ReportedError
@@ -27,14 +28,18 @@ MAX_STREAM_BYTES = 512 * 2**20
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint) -> None:
+    """Sends authorized requests, and turns every failure into a `ProviderError`."""
+
+    def __init__(self, endpoint: Endpoint, credential: Credential | None = None) -> None:
         self._endpoint = endpoint
+        self._credential = credential or credential_for(endpoint)
         self._routes: dict[str, Route] = {}
-        self._headers = {k.strip().lower(): v.strip() for k, v in endpoint.config.headers.items()}
-        for name, value in self._headers.items():
+        for name, value in endpoint.headers.items():
             token = name.isascii() and name.replace("-", "").replace("_", "").isalnum()
             if not (token and value.isprintable()):
-                raise ConfigError(f"providers.{endpoint.provider}.headers: {name!r} is not valid")
+                raise ConfigError(
+                    f"{name!r}, among the headers of {endpoint.provider}, is not valid"
+                )
 
     async def stream(
         self,
@@ -51,8 +56,7 @@ class Client:
         timeout = asyncio.timeout(None)
         watch = _Watch(timeout, endpoint.stall_timeout)
         try:
-            async with timeout, self._route(url).open({**headers, **self._headers}, body) as reply:
-                await self._check(reply)
+            async with timeout, self._open(url, headers, body) as reply:
                 if on_accept:
                     on_accept()
                 await self._read(reply, frames, draft, emit, watch)
@@ -64,13 +68,17 @@ class Client:
                 advice = "if it is just slow, raise its stall_timeout"
                 raise ServerError("stall", f"{message}: {advice}", retries=1) from None
         except ConnectError as error:
-            raise unreachable(endpoint, root_cause(error)) from None
+            raise unreachable(endpoint, root_cause(error), error.proxy) from None
+        except EncodingError as error:
+            raise ServerError(
+                "bad_request", f"cannot read {endpoint.name}'s reply: {error}"
+            ) from None
         except (TransportError, StreamError) as error:
             if draft.stop is None and not draft.ended:
                 raise broken(endpoint, root_cause(error)) from None
         except ReportedError as error:
             failure = failed_midway(endpoint, error.args[0])
-            failure.after_output = bool(draft.parts)
+            failure.final |= bool(draft.parts)  # the request itself was accepted
             raise failure from None
         finally:
             watch.stop()
@@ -86,16 +94,16 @@ class Client:
         content = None if body is None else to_json(body)
         try:
             async with (
-                asyncio.timeout(FETCH_SECONDS),
-                self._route(url).open({**headers, **self._headers}, content) as reply,
+                asyncio.timeout(FETCH_SECONDS + self._credential.patience),
+                self._open(url, headers, content) as reply,
             ):
-                await self._check(reply)
                 return msgspec.json.decode(await reply.read(MAX_FETCH_BYTES))
         except TimeoutError:
             message = f"{self._endpoint.address} did not answer in {FETCH_SECONDS:g} s"
             raise ServerError("stall", message) from None
         except TransportError as error:
-            raise unreachable(self._endpoint, root_cause(error)) from None
+            proxy = error.proxy if isinstance(error, ConnectError) else None
+            raise unreachable(self._endpoint, root_cause(error), proxy) from None
         except (msgspec.DecodeError, UnicodeDecodeError):
             raise self._not_an_api() from None
 
@@ -106,8 +114,7 @@ class Client:
         try:
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(seconds):
-                    opening = self._route(url).open({**headers, **self._headers}, to_json(body))
-                    await self._check(reply := await stack.enter_async_context(opening))
+                    reply = await stack.enter_async_context(self._open(url, headers, to_json(body)))
                 chunks = aiter(reply.chunks)
                 while chunk := await asyncio.wait_for(anext(chunks, b""), seconds):
                     for line in frames.feed(chunk):
@@ -115,19 +122,31 @@ class Client:
                 for line in frames.close():
                     yield msgspec.json.decode(line, type=Json)
         except ConnectError as error:
-            raise unreachable(self._endpoint, root_cause(error)) from None
+            raise unreachable(self._endpoint, root_cause(error), error.proxy) from None
         except (TransportError, TimeoutError, StreamError, msgspec.DecodeError) as error:
             raise broken(self._endpoint, root_cause(error)) from None
 
-    def _route(self, url: str) -> Route:
-        if url not in self._routes:
-            self._routes[url] = Route(url)
-        return self._routes[url]
-
-    async def _check(self, reply: Response) -> None:
-        if not reply.ok:
-            body = await reply.read(MAX_ERROR_BYTES)
-            raise refused(self._endpoint, reply.status, body, reply.headers)
+    @asynccontextmanager
+    async def _open(
+        self, url: str, headers: Mapping[str, str], body: bytes | None
+    ) -> AsyncIterator[Response]:
+        """A 2xx reply. Credentials that are refused are obtained afresh, once."""
+        headers = {**headers, **self._endpoint.headers}
+        for may_renew in (True, False):
+            target, sent = await self._credential.authorize(url, headers, body)
+            if target not in self._routes:
+                self._routes[target] = Route(target)
+            async with self._routes[target].open(sent, body) as reply:
+                if reply.ok:
+                    yield reply
+                    return
+                try:
+                    complaint = await reply.read(MAX_ERROR_BYTES)
+                except EncodingError as error:
+                    complaint = f"its body is unreadable: {error}".encode()
+            failure = refused(self._endpoint, reply.status, complaint, reply.headers)
+            if not (failure.kind == "auth" and self._credential.discard(sent) and may_renew):
+                raise failure
 
     def _not_an_api(self) -> ServerError:
         message = f"{self._endpoint.address} does not answer like a model server: check base_url"

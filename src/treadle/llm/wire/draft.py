@@ -6,7 +6,7 @@ import msgspec
 
 from treadle.llm.events import Event, TextDelta, ThinkingDelta
 from treadle.llm.messages import Block, Json, Opaque, Text, Thinking, ToolUse, new_id
-from treadle.llm.provider import StopReason
+from treadle.llm.provider import StopReason, WebSource
 from treadle.llm.text import to_json
 from treadle.llm.usage import Usage
 
@@ -49,6 +49,9 @@ class Draft:
         self.stop: StopReason | None = None  # None until the server says why it stopped
         self.ended = False  # nothing more will come
         self.calls_unsafe = False  # the server says that the calls must not run
+        self.detail = ""  # why the model refused
+        self.sources: dict[str, WebSource] = {}  # of the vendor's own search, by address
+        self.searches = 0
 
     def take(self, payload: bytes) -> bool:
         """Read one payload. False means that it only kept the connection alive."""
@@ -57,7 +60,15 @@ class Draft:
     def flush(self) -> None:
         """The stream is over: write whatever was held back."""
 
+    def cite(self, pages: Any) -> None:
+        """Note the pages, in a list of the vendor's objects, that its search found."""
+        for page in pages if isinstance(pages, list) else ():
+            url = isinstance(page, dict) and (page.get("url") or page.get("uri"))
+            if isinstance(url, str) and not (url in self.sources and self.sources[url].title):
+                self.sources[url] = WebSource(url, str(page.get("title") or ""))
+
     def add(self, kind: Kind, vendor: Json | None = None) -> Part:
+        """Begin a new part."""
         self.parts.append(part := Part(kind, vendor))
         return part
 
@@ -66,6 +77,7 @@ class Draft:
         return self.parts[-1] if self.parts and self.parts[-1].kind == kind else self.add(kind)
 
     def write(self, part: Part, piece: str | None) -> None:
+        """Extend a part, and queue the event that shows it."""
         if piece and isinstance(piece, str):
             part.pieces.append(piece)
             if part.kind == "text":
@@ -74,6 +86,7 @@ class Draft:
                 self.events.append(ThinkingDelta(piece))
 
     def add_whole_call(self, name: str, arguments: Any, wire_id: str | None) -> Part:
+        """Add a call that arrived in one piece."""
         part = self.add("call")
         part.name = name
         part.wire_id = wire_id
@@ -82,6 +95,7 @@ class Draft:
         return part
 
     def finish(self) -> tuple[list[Block], StopReason]:
+        """The reply's blocks, and why it stopped."""
         blocks: list[Block] = []
         stop = self.stop or "end"
         last_call = next((part for part in reversed(self.parts) if part.kind == "call"), None)

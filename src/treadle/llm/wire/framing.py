@@ -47,8 +47,13 @@ class Events(Lines):
         super().__init__()
         self._data: list[bytes] = []
         self._stray: list[bytes] | None = []  # the body so far, while it shows no sign of events
+        self._ended_in_cr = False
 
     def feed(self, data: bytes) -> list[bytes]:
+        if self._ended_in_cr or b"\r" in data:  # a line may end in CR, LF or both
+            data = data.removeprefix(b"\n") if self._ended_in_cr else data
+            self._ended_in_cr = data.endswith(b"\r")
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         payloads = []
         for line in self._split(data):
             if self._stray is not None:

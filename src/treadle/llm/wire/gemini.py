@@ -1,24 +1,36 @@
 """Google's Gemini API: generateContent, streamed."""
 
 import re
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import quote
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from treadle.llm.endpoint import Endpoint
 from treadle.llm.events import Emit
 from treadle.llm.failures import ServerError
-from treadle.llm.history import Exchange
-from treadle.llm.messages import Block, Image, Json, Text, Thinking, ToolResult, ToolUse
+from treadle.llm.history import Exchange, wire_name
+from treadle.llm.messages import (
+    Block,
+    File,
+    Image,
+    Json,
+    Text,
+    Thinking,
+    ToolResult,
+    ToolSpec,
+    ToolUse,
+)
+from treadle.llm.profiles import Profile
 from treadle.llm.provider import Effort, Request
-from treadle.llm.schema import self_contained
+from treadle.llm.schema import answer_schema, self_contained
 from treadle.llm.text import to_json
 from treadle.llm.tokens import estimate_tokens
 from treadle.llm.usage import Usage
 from treadle.llm.wire.adapter import Adapter, number_at, objects_at
 from treadle.llm.wire.draft import Draft, Kind, ReportedError
 from treadle.llm.wire.framing import Decoder
+from treadle.llm.wire.support import NO_SETTINGS, sampling_fields
 
 #: Google's stand-in for the signature of a call that Gemini did not make.
 NO_SIGNATURE = "skip_thought_signature_validator"
@@ -33,25 +45,25 @@ _NOT_REFUSALS = ("STOP", "OTHER", "FINISH_REASON_UNSPECIFIED")
 
 
 class Gemini(Adapter):
+    """The adapter for generateContent."""
+
     history_field = "contents"
+    version_path: ClassVar[str] = "/v1beta"
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._path = f"/v1beta/models/{quote(endpoint.model.removeprefix('models/'))}"
-        found = re.search(r"gemini-(\d+(?:\.\d+)?)", endpoint.model)
-        # An alias such as gemini-flash-latest is current. Gemma and the like do not think.
-        self._version = float(found[1]) if found else 4.0 if "gemini" in endpoint.model else 0.0
+        model = quote(endpoint.model_id.removeprefix("models/"))
+        self._path = f"{self.version_path}/models/{model}"
 
     def url(self) -> str:
         return self.endpoint.url(f"{self._path}:streamGenerateContent?alt=sse")
-
-    async def headers(self, request: Request | None = None) -> dict[str, str]:
-        return {"x-goog-api-key": self.endpoint.key} if self.endpoint.key else {}
 
     def new_draft(self) -> "GeminiDraft":
         return GeminiDraft()
 
     async def model_ids(self) -> list[str]:
+        if self.endpoint.cloud:
+            return await super().model_ids()
         models = objects_at(await self.fetch("/v1beta/models?pageSize=1000"), "models", "name")
         return [
             str(model["name"]).removeprefix("models/")
@@ -62,46 +74,60 @@ class Gemini(Adapter):
     async def ask_window(self) -> int | None:
         return number_at(await self.fetch(self._path), "inputTokenLimit") or None
 
-    def body(self, request: Request, tools: Raw | None) -> Json:
-        config: Json = {}
+    def body(self, request: Request, tools: list[Any], profile: Profile) -> Json:
+        settings = request.settings or NO_SETTINGS
+        config = sampling_fields(
+            settings, temperature="temperature", top_p="topP", seed="seed", stop="stopSequences"
+        )
         if request.max_output_tokens:
             config["maxOutputTokens"] = request.max_output_tokens
-        if thinking := self._thinking(request.effort):
+        if thinking := _thinking(request.effort, profile):
             config["thinkingConfig"] = thinking
+        if request.output_schema and (schema := answer_schema(request.output_schema)):
+            config |= {"responseMimeType": "application/json", "responseJsonSchema": schema}
         body: Json = {"generationConfig": config}
         if request.system.strip():
             body["systemInstruction"] = {"parts": [{"text": request.system}]}
-        if tools:
-            body["tools"] = [{"functionDeclarations": tools}]
+        functions = [{"functionDeclarations": tools}] if tools else []
+        if offered := [*functions, *settings.hosted_tools]:
+            body["tools"] = offered
+        if tool_config := _tool_config(settings.tool_choice if tools else None):
+            body["toolConfig"] = tool_config
+        if tools and settings.hosted_tools and not self.endpoint.cloud:  # needed to mix the two
+            body["toolConfig"] = tool_config | {"includeServerSideToolInvocations": True}
         return body
 
-    async def stream(self, request: Request, body: bytes, draft: Draft, emit: Emit) -> None:
+    async def stream(
+        self, request: Request, profile: Profile, body: bytes, draft: Draft, emit: Emit
+    ) -> None:
         """A long reply comes in stretches, each asked for with a token from the one before."""
         assert isinstance(draft, GeminiDraft)
         sent = body
         for _ in range(MAX_STRETCHES):
             draft.stop = draft.continuation = None
             try:
-                await super().stream(request, sent, draft, emit)
+                await super().stream(request, profile, sent, draft, emit)
             except ServerError as error:
                 # A prompt larger than a whole minute's allowance gets a 429 that no wait can cure.
                 limit = re.search(r"input_token_count, limit: ([1-9]\d*)", error.said)
                 if limit and estimate_tokens(request) > int(limit[1]):
                     message = f"the prompt is too long for {self.name} (over {limit[1]} tokens)"
-                    raise ServerError("overflow", message, status=error.status) from None
+                    overflow = ServerError("overflow", message, status=error.status)
+                    overflow.token_limit = int(limit[1])
+                    raise overflow from None
                 raise
             if draft.continuation is None:
                 return
             sent = b'{"continuationToken":%s,%s' % (to_json(draft.continuation), body[1:])
 
-    def encode_tool(self, name: str, description: str, schema: Json) -> Json:
-        parameters = self_contained(schema)
-        return {"name": name, "description": description, "parametersJsonSchema": parameters}
+    def encode_tool(self, tool: ToolSpec, profile: Profile) -> Json:
+        about = {"name": tool.name, "description": tool.description}
+        return {**about, "parametersJsonSchema": self_contained(tool.parameters)}
 
-    def encode_exchange(self, exchange: Exchange, recent: bool) -> list[Json]:
+    def encode_exchange(self, exchange: Exchange, profile: Profile, recent: bool) -> list[Json]:
         reply = [_part(block) for block in exchange.reply]
         first_call = next((part for part in reply if "functionCall" in part), None)
-        if first_call and not 0 < self._version < 3:
+        if first_call and profile.signed_calls:
             first_call.setdefault("thoughtSignature", NO_SIGNATURE)
         responses = []
         prompt = []
@@ -109,7 +135,7 @@ class Gemini(Adapter):
             response = _call_fields(call)
             response["response"] = {"error" if result.is_error else "output": result.output}
             images = [_part(image) for image in result.images]
-            if images and self._version >= 3:
+            if images and all(i.media_type in profile.result_images for i in result.images):
                 response["parts"] = images
             elif images:
                 prompt += [{"text": f"Images from the call to {call.name}:"}, *images]
@@ -118,20 +144,26 @@ class Gemini(Adapter):
         turns = (("model", reply), ("user", responses), ("user", prompt))
         return [{"role": role, "parts": parts} for role, parts in turns if parts]
 
-    def _thinking(self, effort: Effort | None) -> Json:
-        version = self._version
-        config: Json = {"includeThoughts": True} if version >= 2.5 else {}
-        if effort is None or 0 < version < 2.5:
-            return config
-        pro = "pro" in self.endpoint.model  # which cannot stop thinking
-        if version == 2.5:
-            budget = max(_BUDGETS.get(effort, _MOST_BUDGET), 128 if pro else 0)
-            return {"thinkingBudget": budget, **(config if budget else {})}
-        if effort in ("none", "minimal"):
-            effort = "low" if version >= 4 or pro else "minimal"
-        elif effort in ("xhigh", "max"):
-            effort = "xhigh" if version >= 4 else "high"
-        return config | {"thinkingLevel": effort.upper()}
+
+def _thinking(effort: Effort | None, profile: Profile) -> Json:
+    if profile.thinking == "none":
+        return {}
+    shown: Json = {"includeThoughts": True}
+    if effort is None:
+        return shown
+    if profile.thinking == "budget":
+        budget = max(_BUDGETS.get(effort, _MOST_BUDGET), profile.least_budget)
+        return {"thinkingBudget": budget, **(shown if budget else {})}
+    return shown | {"thinkingLevel": effort.upper()}
+
+
+def _tool_config(choice: str | None) -> Json:
+    if choice is None:
+        return {}
+    calling: Json = {"mode": "NONE" if choice == "none" else "ANY"}
+    if choice not in ("none", "required"):
+        calling["allowedFunctionNames"] = [wire_name(choice)]
+    return {"functionCallingConfig": calling}
 
 
 def _call_fields(call: ToolUse) -> Json:
@@ -140,7 +172,7 @@ def _call_fields(call: ToolUse) -> Json:
 
 def _part(block: Block) -> Json:
     assert not isinstance(block, ToolResult)
-    if isinstance(block, Image):
+    if isinstance(block, Image | File):
         return {"inlineData": {"mimeType": block.media_type, "data": block.data}}
     part = dict(block.vendor or {})
     if isinstance(block, ToolUse):
@@ -161,6 +193,7 @@ class _Candidate(Struct, gc=False, rename="camel"):
     finish_reason: str | None = None
     finish_message: str | None = None
     continuation_token: str | None = None
+    grounding_metadata: Json | None = None
 
 
 class _Chunk(Struct, gc=False, rename="camel"):
@@ -174,6 +207,8 @@ _decode = Decoder(_Chunk)
 
 
 class GeminiDraft(Draft):
+    """Reads a reply in generateContent's chunks."""
+
     def __init__(self) -> None:
         super().__init__()
         self._counts: Json = {}
@@ -191,6 +226,9 @@ class GeminiDraft(Draft):
             candidate = chunk.candidates[0]
             for part in (candidate.content and candidate.content.parts) or ():
                 self._take_part(part)
+            if grounding := candidate.grounding_metadata:
+                self.cite([each.get("web") for each in grounding.get("groundingChunks") or ()])
+                self.searches = len(grounding.get("webSearchQueries") or ()) or self.searches
             if candidate.finish_reason == "CONTINUATION":
                 self.continuation = candidate.continuation_token
             if candidate.finish_reason:
@@ -241,6 +279,7 @@ class GeminiDraft(Draft):
 
     def _refuse(self, reason: str) -> None:
         self.stop = "refusal"
+        self.detail = f"Gemini blocked this: {reason}"
         self.calls_unsafe = True
         if not any(part.kind == "text" for part in self.parts):
             self.write(self.add("text"), f"(Gemini blocked this: {reason})")

@@ -3,27 +3,33 @@
 import re
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.llm.endpoint import Endpoint, variable
+from treadle.llm.attachments import Attachment
+from treadle.llm.endpoint import Endpoint
 from treadle.llm.events import Emit, Notice
 from treadle.llm.history import Exchange
-from treadle.llm.messages import Block, Image, Json, Text, Thinking, ToolUse
+from treadle.llm.messages import Block, Image, Json, Text, Thinking, ToolSpec, ToolUse
+from treadle.llm.names import variable
+from treadle.llm.profiles import Profile
 from treadle.llm.provider import ModelInfo, ProviderError, Reply, Request
-from treadle.llm.schema import self_contained
+from treadle.llm.schema import answer_schema
 from treadle.llm.usage import Usage
-from treadle.llm.wire.adapter import Adapter, number_at, objects_at
-from treadle.llm.wire.chat import function_tool
+from treadle.llm.wire.adapter import number_at, objects_at
+from treadle.llm.wire.chat import TaggedAdapter, function_tool
 from treadle.llm.wire.draft import ReportedError
 from treadle.llm.wire.framing import Decoder, Lines
+from treadle.llm.wire.support import NO_SETTINGS, sampling_fields
 from treadle.llm.wire.think_tags import TaggedDraft
 
 WINDOW = 32_768  # Ollama's own default is 4,096 on most machines, too little for an agent
 USABLE_WINDOW = 8192
 
 
-class Ollama(Adapter):
+class Ollama(TaggedAdapter):
+    """The adapter for Ollama's /api/chat."""
+
     framing = Lines
     counts_whole_prompt = False
 
@@ -37,7 +43,7 @@ class Ollama(Adapter):
         return self.endpoint.url("/api/chat")
 
     def new_draft(self) -> "OllamaDraft":
-        return OllamaDraft()
+        return OllamaDraft(self.profile.opens_in_thought)
 
     async def model_ids(self) -> list[str]:
         return [str(m["name"]) for m in objects_at(await self.fetch("/api/tags"), "models", "name")]
@@ -72,26 +78,31 @@ class Ollama(Adapter):
             await self._read_window_back(emit)
         return reply
 
-    def body(self, request: Request, tools: Raw | None) -> Json:
-        options = {"num_ctx": self._asked, "num_predict": request.max_output_tokens}
+    def body(self, request: Request, tools: list[Any], profile: Profile) -> Json:
+        settings = request.settings or NO_SETTINGS
+        limits = {"num_ctx": self._asked, "num_predict": request.max_output_tokens}
         body: Json = {"model": self.endpoint.model, "stream": True}
-        body["options"] = {name: value for name, value in options.items() if value}
+        body["options"] = {name: value for name, value in limits.items() if value}
+        body["options"] |= sampling_fields(
+            settings, temperature="temperature", top_p="top_p", seed="seed", stop="stop"
+        )
         body |= {"truncate": False, "shift": False}  # an error, in place of a silent cut
-        if effort := request.effort:
-            levels = {"none": False, "minimal": "low", "xhigh": "high"}
-            body["think"] = levels.get(effort, effort)
-        if tools:
-            body["tools"] = tools
+        if request.effort:
+            body["think"] = False if request.effort == "none" else request.effort
+        if request.output_schema and (schema := answer_schema(request.output_schema)):
+            body["format"] = schema
+        if (offered := [*tools, *settings.hosted_tools]) and settings.tool_choice != "none":
+            body["tools"] = offered
         if request.system.strip():
             body["messages"] = [{"role": "system", "content": request.system}]
         return body
 
-    def encode_tool(self, name: str, description: str, schema: Json) -> Json:
-        return function_tool(name, description, self_contained(schema))
+    def encode_tool(self, tool: ToolSpec, profile: Profile) -> Json:
+        return function_tool(tool)
 
-    def encode_exchange(self, exchange: Exchange, recent: bool) -> list[Json]:
+    def encode_exchange(self, exchange: Exchange, profile: Profile, recent: bool) -> list[Json]:
         items = [_assistant(exchange.reply)] if exchange.reply else []
-        prompt: list[Text | Image] = []
+        prompt: list[Text | Attachment] = []
         for call, result in exchange.results:
             about = {"tool_name": call.name, "tool_call_id": call.id}
             items.append({"role": "tool", "content": result.output, **about})
@@ -151,6 +162,8 @@ _decode = Decoder(_Line)
 
 
 class OllamaDraft(TaggedDraft):
+    """Reads a reply in Ollama's lines."""
+
     def take(self, payload: bytes) -> bool:
         line = _decode(payload)
         if line.error:

@@ -2,42 +2,51 @@
 
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
+from treadle.llm.attachments import Attachment
 from treadle.llm.endpoint import Endpoint
-from treadle.llm.failures import ServerError
-from treadle.llm.history import Exchange, Rules
-from treadle.llm.messages import Block, Image, Json, Opaque, Text, Thinking, ToolUse
+from treadle.llm.history import Exchange, Rules, wire_name
+from treadle.llm.messages import Block, Image, Json, Opaque, Text, Thinking, ToolSpec, ToolUse
+from treadle.llm.profiles import Profile
 from treadle.llm.provider import Request
+from treadle.llm.schema import answer_format
 from treadle.llm.text import to_json
 from treadle.llm.usage import Usage
 from treadle.llm.wire.adapter import Adapter, data_url, number_at
 from treadle.llm.wire.draft import Draft, Kind, Part, ReportedError, arguments_text
 from treadle.llm.wire.framing import Decoder
+from treadle.llm.wire.support import NO_SETTINGS, sampling_fields
+from treadle.llm.wire.tool_list import FREEFORM_TEXT
 
 MIN_OUTPUT_TOKENS = 16
 MAX_ID_LENGTH = 64
 
-_ITEM_KINDS: dict[str, Kind] = {"message": "text", "reasoning": "thinking", "function_call": "call"}
+_ITEM_KINDS: dict[str, Kind] = {
+    "message": "text",
+    "reasoning": "thinking",
+    "function_call": "call",
+    "custom_tool_call": "call",
+}
 _DELTA_KINDS: dict[str, Kind] = {
     "response.output_text.delta": "text",
     "response.refusal.delta": "text",
     "response.reasoning_summary_text.delta": "thinking",
     "response.reasoning_text.delta": "thinking",
     "response.function_call_arguments.delta": "call",
+    "response.custom_tool_call_input.delta": "call",
 }
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
-_WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt-")
 
 
 class Responses(Adapter):
+    """The adapter for Responses."""
+
     history_field = "input"
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         self.rules = Rules(origin=self.name, own_ids=f".{{1,{MAX_ID_LENGTH}}}")
-        self._reasons = not endpoint.model.startswith(_WITHOUT_REASONING)
-        self._summarises = self._reasons
 
     def url(self) -> str:
         return self.endpoint.url("/responses")
@@ -45,56 +54,62 @@ class Responses(Adapter):
     def new_draft(self) -> "ResponsesDraft":
         return ResponsesDraft()
 
-    def body(self, request: Request, tools: Raw | None) -> Json:
-        body: Json = {"model": self.endpoint.model, "stream": True, "store": False}
+    def body(self, request: Request, tools: list[Any], profile: Profile) -> Json:
+        settings = request.settings or NO_SETTINGS
+        body: Json = {"model": self.endpoint.model_id, "stream": True, "store": False}
         if request.system.strip():
             body["instructions"] = request.system
         if request.max_output_tokens:
             body["max_output_tokens"] = max(request.max_output_tokens, MIN_OUTPUT_TOKENS)
-        if self._reasons:
+        body |= sampling_fields(settings, temperature="temperature", top_p="top_p")
+        if profile.encrypted_reasoning:
             body["include"] = ["reasoning.encrypted_content"]
         reasoning: Json = {"effort": request.effort} if request.effort else {}
-        if self._summarises and request.effort != "none":
+        if profile.summaries and request.effort != "none":
             reasoning["summary"] = "auto"
         if reasoning:
             body["reasoning"] = reasoning
-        if request.cache_key:
-            body["prompt_cache_key"] = request.cache_key[-MAX_ID_LENGTH:]
-        if tools:
-            body["tools"] = tools
+        if request.output_schema and (answer := answer_format(request.output_schema)):
+            body["text"] = {"format": {"type": "json_schema", **answer}}
+        if offered := [*tools, *settings.hosted_tools]:
+            body["tools"] = offered
+        if choice := settings.tool_choice:
+            is_freeform = any(tool.name == choice and tool.freeform for tool in request.tools)
+            kind = "custom" if is_freeform and profile.freeform_tools else "function"
+            named = {"type": kind, "name": wire_name(choice)}
+            body["tool_choice"] = choice if choice in ("none", "required") else named
         return body
 
-    def encode_tool(self, name: str, description: str, schema: Json) -> Json:
+    def encode_tool(self, tool: ToolSpec, profile: Profile) -> Json:
+        about = {"name": tool.name, "description": tool.description}
+        if tool.freeform and profile.freeform_tools:
+            grammar = {"type": "grammar", "syntax": "lark", "definition": tool.freeform.grammar}
+            form = grammar if tool.freeform.grammar else {"type": "text"}
+            return {"type": "custom", **about, "format": form}
         # Left out, `strict` is taken as true, which makes every optional argument required.
-        tool = {"name": name, "description": description, "parameters": schema, "strict": False}
-        return {"type": "function", **tool}
+        return {"type": "function", **about, "parameters": tool.parameters, "strict": False}
 
-    def encode_exchange(self, exchange: Exchange, recent: bool) -> list[Json]:
+    def encode_exchange(self, exchange: Exchange, profile: Profile, recent: bool) -> list[Json]:
         # An item's id ties it to the reasoning before it, so the two go together or not at all.
         with_ids = any(isinstance(block, Thinking) for block in exchange.reply)
-        items = [_item(block, with_ids) for block in exchange.reply]
+        items = [_item(block, with_ids, profile) for block in exchange.reply]
         for call, result in exchange.results:
             output = (
                 _content([Text(result.output), *result.images]) if result.images else result.output
             )
-            items.append({"type": "function_call_output", "call_id": call.id, "output": output})
+            kind = "custom_tool_call" if _is_freeform(call, profile) else "function_call"
+            items.append({"type": f"{kind}_output", "call_id": call.id, "output": output})
         if exchange.prompt:
             items.append({"type": "message", "role": "user", "content": _content(exchange.prompt)})
         return items
 
-    def adjust_to(self, error: ServerError, request: Request) -> bool:
-        if self._reasons and error.mentions(r"encrypted.content is not supported|\Winclude\W"):
-            self._reasons = self._summarises = False
-        elif self._summarises and error.mentions(
-            "reasoning.summar" if request.effort else "reasoning.summar|param.*reasoning"
-        ):
-            self._summarises = False  # OpenAI gives summaries only to verified organisations
-        else:
-            return False
-        return True
+
+def _is_freeform(call: ToolUse, profile: Profile) -> bool:
+    was_freeform = (call.vendor or {}).get("type") == "custom_tool_call"
+    return was_freeform and profile.freeform_tools and len(call.input) == 1
 
 
-def _item(block: Block, with_id: bool) -> Json:
+def _item(block: Block, with_id: bool, profile: Profile) -> Json:
     if isinstance(block, Thinking | Opaque):
         return block.vendor or {}
     assert isinstance(block, Text | ToolUse)
@@ -102,8 +117,13 @@ def _item(block: Block, with_id: bool) -> Json:
     if not with_id:
         vendor.pop("id", None)
     if isinstance(block, ToolUse):
-        call = {"call_id": block.id, "name": block.name, "arguments": to_json(block.input).decode()}
-        return {"type": "function_call", **call, **vendor}
+        call = {"call_id": block.id, "name": block.name}
+        if _is_freeform(block, profile):
+            return {**call, "input": str(*block.input.values()), **vendor}
+        if vendor.pop("type", None):  # its id is that of another type of item
+            vendor.pop("id", None)
+        arguments = to_json(block.input).decode()
+        return {"type": "function_call", **call, "arguments": arguments, **vendor}
     item = {"type": "message", "role": "assistant", **vendor}
     if "id" not in vendor:
         return item | {"content": block.text}
@@ -111,13 +131,17 @@ def _item(block: Block, with_id: bool) -> Json:
     return item | {"content": [text], "status": "completed"}
 
 
-def _content(blocks: list[Text | Image]) -> list[Json]:
-    return [
-        {"type": "input_text", "text": block.text}
-        if isinstance(block, Text)
-        else {"type": "input_image", "image_url": data_url(block), "detail": "auto"}
-        for block in blocks
-    ]
+def _content(blocks: list[Text | Attachment]) -> list[Json]:
+    return list(map(_part, blocks))
+
+
+def _part(block: Text | Attachment) -> Json:
+    if isinstance(block, Text):
+        return {"type": "input_text", "text": block.text}
+    if isinstance(block, Image):
+        return {"type": "input_image", "image_url": data_url(block), "detail": "auto"}
+    name = block.name or "document.pdf"
+    return {"type": "input_file", "filename": name, "file_data": data_url(block)}
 
 
 class _Response(Struct, gc=False):
@@ -145,10 +169,13 @@ _decode = Decoder(_Event)
 
 
 class ResponsesDraft(Draft):
+    """Reads a reply in Responses' events."""
+
     def __init__(self) -> None:
         super().__init__()
         self._known: dict[tuple[Kind, object], Part] = {}  # by item id, call id or index
         self._done: set[Part] = set()
+        self._freeform: set[Part] = set()
         self._refused = False
 
     def take(self, payload: bytes) -> bool:
@@ -172,6 +199,13 @@ class ResponsesDraft(Draft):
             self._end(event, event.status or "completed")
         return event.type not in ("keepalive", "ping")
 
+    def flush(self) -> None:
+        for part in self._freeform:
+            part.pieces[:] = [arguments_text({FREEFORM_TEXT: part.text})]
+            part.vendor = (part.vendor or {}) | {"type": "custom_tool_call"}
+            if part not in self._done:  # raw text cannot show whether it is whole
+                part.whole = False
+
     def _find(self, kind: Kind, *keys: object) -> Part | None:
         for key in keys:
             if part := self._known.get((kind, key)):
@@ -187,6 +221,8 @@ class ResponsesDraft(Draft):
         part = part or self.add(_ITEM_KINDS.get(item.get("type", ""), "opaque"))
         part.name = item.get("name") or part.name
         part.wire_id = item.get("call_id") or part.wire_id
+        if item.get("type") == "custom_tool_call":
+            self._freeform.add(part)
         for key in (item.get("id"), item.get("call_id"), index):
             if key is not None:
                 self._known[part.kind, key] = part
@@ -202,14 +238,21 @@ class ResponsesDraft(Draft):
         self._done.add(part)
         if kind == "opaque":
             part.vendor = item
+            if item.get("type") == "web_search_call":
+                action = item.get("action") or {}
+                self.searches += action.get("type", "search") == "search"
+                self.cite(action.get("sources"))
         elif kind == "call":
-            if arguments := arguments_text(item.get("arguments")):
+            if arguments := arguments_text(item.get("arguments") or item.get("input")):
                 part.pieces[:] = [arguments]
             part.whole = False if item.get("status") == "incomplete" else None
         elif not part.pieces:
             for piece in (item.get("summary") or []) + (item.get("content") or []):
                 self.write(part, piece.get("text") or piece.get("refusal"))
                 self._refused |= piece.get("type") == "refusal"
+        if kind == "text":
+            for piece in item.get("content") or ():
+                self.cite(piece.get("annotations"))
         if kind != "opaque":
             part.vendor = _replayed_fields(kind, item) or None
 

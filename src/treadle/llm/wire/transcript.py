@@ -5,25 +5,26 @@ from collections.abc import Callable, Sequence
 
 from treadle.llm.history import Exchange, Rules, adapt, opening, spans
 from treadle.llm.messages import Json, Message
+from treadle.llm.profiles import Profile
 from treadle.llm.text import to_json
 from treadle.llm.tokens import estimate_tokens
+from treadle.llm.wire.monitor import Monitor
 
 MAX_TRANSCRIPTS = 2048
 MAX_BYTES = 64 * 2**20
 
 #: An exchange as a protocol's items. The flag is set on the last few, which may get cache marks.
-EncodeExchange = Callable[[Exchange, bool], list[Json]]
+EncodeExchange = Callable[[Exchange, Profile, bool], list[Json]]
 
 
 class Transcript:
     """The encoded form of one conversation's settled exchanges, and what its server rejected."""
 
-    def __init__(self, rules: Rules, revision: int = 0) -> None:
+    def __init__(self, rules: Rules, profile: Profile, monitor: Monitor) -> None:
         self.rules = rules
-        self.revision = revision  # of the adapter's knowledge of its server
+        self.profile = profile
+        self.monitor = monitor  # outlives this transcript, as long as the conversation does
         self.tokens = 0  # an estimate for the messages of the latest request
-        self.tokens_answered = 0  # the same for the latest one that got a reply
-        self.warned = False
         self._rejected: list[Message] = []  # those that the rules take something from
         self._start_over()
 
@@ -36,7 +37,13 @@ class Transcript:
     def __len__(self) -> int:
         return len(self._encoded)
 
+    @property
+    def settled(self) -> int:
+        """How many messages are encoded for good."""
+        return len(self._messages)
+
     def is_start_of(self, messages: Sequence[Message]) -> bool:
+        """Whether `messages` goes on from what was encoded."""
         # Comparing shared messages is a pointer check. The next one shows that they are settled.
         count = len(self._messages)
         if count and (len(messages) <= count or messages[count].role != "assistant"):
@@ -48,7 +55,8 @@ class Transcript:
         self, messages: Sequence[Message], encode: EncodeExchange, recent: int
     ) -> list[bytes | bytearray]:
         """The items, in pieces to join. The last `recent` exchanges are encoded afresh."""
-        self._rejected = list(messages[: self.rules.thinking_from])
+        last_changed = max(self.rules.without_media, default=-1)
+        self._rejected = list(messages[: max(self.rules.thinking_from, last_changed + 1)])
         found = list(spans(messages, len(self._messages)))
         if len(found) < recent:  # rewound, so that settled exchanges are recent again
             self._start_over()
@@ -72,9 +80,9 @@ class Transcript:
         ids: set[str],
         recent: bool,
     ) -> bytes:
-        exchange = adapt(messages, span, self.rules, ids)
-        items = encode(opening(), False) if span.start == 0 and exchange.reply else []
-        return to_json(items + encode(exchange, recent))[1:-1]
+        exchange = adapt(messages, span, self.rules, self.profile.files, ids)
+        items = encode(opening(), self.profile, False) if span.start == 0 and exchange.reply else []
+        return to_json(items + encode(exchange, self.profile, recent))[1:-1]
 
 
 class Transcripts:
@@ -91,6 +99,7 @@ class Transcripts:
             return None if key is None else self._remove(key)
 
     def put(self, key: str | None, transcript: Transcript) -> None:
+        """Keep it for the conversation's next request."""
         if key is None:
             return
         with self._lock:
