@@ -24,8 +24,8 @@ class ReviewRequest(Struct, frozen=True, kw_only=True, eq=False):
     risk: Risk = "medium"
     details: dict[str, Any] = {}  # what helps the person decide, such as a diff
     agent: str | None = None  # the child that asks
-    run_id: str | None = None  # of the stored run that waits, to resume it by
-    checkpoint_id: str | None = None  # where that run waits, to fork it from
+    run_id: str | None = None  # of the run that waits; a stored one is resumed by it
+    checkpoint_id: str | None = None  # where a stored run waits, to fork it from
 
     def __eq__(self, other: object) -> bool:
         """It is the same question wherever it is stored."""
@@ -33,6 +33,9 @@ class ReviewRequest(Struct, frozen=True, kw_only=True, eq=False):
             return NotImplemented
         names = set(self.__struct_fields__) - {"run_id", "checkpoint_id"}
         return all(getattr(self, name) == getattr(other, name) for name in names)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     @classmethod
     def about(

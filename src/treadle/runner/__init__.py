@@ -4,9 +4,12 @@ from treadle.lazy import lazy_exports
 from treadle.runner import events
 from treadle.runner.asking import AskBefore
 from treadle.runner.control import CancelHandle, Steering
+from treadle.runner.events import RunEvent, StepEvent
 from treadle.runner.guard import Guarded, guarded
-from treadle.runner.result import Result
-from treadle.runner.run import Prompt, RunOptions
+from treadle.runner.options import Prompt, RunOptions
+from treadle.runner.output import ModelRetry
+from treadle.runner.prefix import Refresh
+from treadle.runner.result import Result, RunError
 from treadle.runner.runner import Runner
 from treadle.runner.seams import (
     Ask,
@@ -24,14 +27,19 @@ from treadle.runner.seams import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from treadle.runner.chat import Chat, ChatState, server_sent_events
     from treadle.runner.checkpointed import Checkpointed
 else:
-    __getattr__ = lazy_exports(__name__, checkpointed=["Checkpointed"])
+    __getattr__ = lazy_exports(
+        __name__, chat=["Chat", "ChatState", "server_sent_events"], checkpointed=["Checkpointed"]
+    )
 
 __all__ = [
     "Ask",
     "AskBefore",
     "CancelHandle",
+    "Chat",
+    "ChatState",
     "Checkpointed",
     "Compaction",
     "Compactor",
@@ -40,15 +48,21 @@ __all__ = [
     "Guarded",
     "Guardrail",
     "Inbox",
+    "ModelRetry",
     "Prompt",
     "PromptSource",
+    "Refresh",
     "Result",
+    "RunError",
+    "RunEvent",
     "RunOptions",
     "Runner",
     "Sink",
     "Steering",
+    "StepEvent",
     "Trigger",
     "Verdict",
     "events",
     "guarded",
+    "server_sent_events",
 ]

@@ -9,7 +9,7 @@ from treadle.review.types import ReviewRequest
 from treadle.runner.dispatch import REVIEWS, Dispatcher, Step
 from treadle.runner.events import ToolEnd, ToolStart
 from treadle.tools.base import ToolOutput
-from treadle.tools.context import RunContext
+from treadle.tools.context import CALLS, RunContext
 
 MAX_PARALLEL = 16
 OUTCOME_UNKNOWN = (
@@ -25,6 +25,7 @@ async def run_batch(dispatcher: Dispatcher, ctx: RunContext) -> list[ReviewReque
     calls = [c for c in ctx.conversation.open_calls if not ctx.conversation.progress.get(c.id)]
     running: list[asyncio.Task[None]] = []
     waiting: list[ReviewRequest] = []
+    begun: list[Step] = []
     try:
         for call in calls:
             step = await dispatcher.resolve(call, ctx)
@@ -40,9 +41,11 @@ async def run_batch(dispatcher: Dispatcher, ctx: RunContext) -> list[ReviewReque
                 break
             if step.waiting:
                 waiting.append(step.waiting)
-            elif waiting:
+                continue
+            if waiting or any(each.paused_for for each in begun):
                 continue  # it may depend on the call that waits, so it waits too
-            elif parallel:
+            begun.append(step)
+            if parallel:
                 running.append(asyncio.create_task(_carry_out(dispatcher, step)))
             else:
                 await _carry_out(dispatcher, step)
@@ -52,7 +55,7 @@ async def run_batch(dispatcher: Dispatcher, ctx: RunContext) -> list[ReviewReque
             task.cancel()
         if running:
             await asyncio.gather(*running, return_exceptions=True)
-    return waiting
+    return [*(request for each in begun for request in each.paused_for), *waiting]
 
 
 def close_batch(conversation: Conversation) -> list[ToolResult]:
@@ -64,6 +67,7 @@ def close_batch(conversation: Conversation) -> list[ToolResult]:
     ]
     conversation.progress = {}
     conversation.state.pop(REVIEWS, None)
+    conversation.state.pop(CALLS, None)
     return results
 
 
@@ -88,6 +92,8 @@ async def _join(running: list[asyncio.Task[None]]) -> None:
 async def _may_repeat(step: Step) -> bool:
     """Decide about a call that an earlier run started and never finished."""
     call = step.call
+    if step.ctx.conversation.state.get(CALLS, {}).get(call.id, {}).get("paused"):
+        return True
     if step.tool is not None and step.tool.repeatable:
         await step.ctx.emit(Notice(f"{call.name} was interrupted, and is safe to run again."))
         return True
@@ -106,6 +112,7 @@ async def _carry_out(dispatcher: Dispatcher, step: Step) -> None:
         nonlocal started
         progress[call.id] = None
         started = True
+        step.ctx.conversation.state.get(CALLS, {}).get(call.id, {}).pop("paused", None)
         await step.ctx.emit(start)
         if _called_off(step.ctx):
             step.refusal = ToolOutput(NOT_RUN, is_error=True, failure="interrupted")
@@ -119,7 +126,8 @@ async def _carry_out(dispatcher: Dispatcher, step: Step) -> None:
         raise
     if not started:
         await step.ctx.emit(start)
-    await _finish(step, output)
+    if not step.paused_for:
+        await _finish(step, output)
 
 
 async def _finish(step: Step, output: ToolOutput) -> None:
@@ -135,4 +143,5 @@ async def _finish(step: Step, output: ToolOutput) -> None:
         output.summary,
         output.outcome,
     )
+    vars(end)["exception"] = output.exception
     await step.ctx.emit(end)

@@ -44,10 +44,12 @@ class CancelHandle:
         self._signal = _Signal()
 
     def cancel(self) -> None:
+        """End the runs now. Those that begin later with this handle end at once."""
         self.cancelled = True
         self._signal.fire()
 
     async def wait(self) -> None:
+        """Return once `cancel` has been called."""
         await self._signal.wait(lambda: self.cancelled)
 
     @contextlib.asynccontextmanager
@@ -84,6 +86,7 @@ class Steering(Inbox):
         self._signal = _Signal()
 
     def send(self, *content: str | Block, source: Source = "user") -> None:
+        """Add text or blocks to the next message that the model gets."""
         self._waiting.extend([Text(c, source) if isinstance(c, str) else c for c in content])
         self._signal.fire()
 

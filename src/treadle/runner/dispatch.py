@@ -1,6 +1,7 @@
 """One call's way to its result: resolve, rewrite, judge, review, run, advise."""
 
 import copy
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 
@@ -24,6 +25,8 @@ from treadle.tools.source import ToolSource
 REVIEWS = "reviews"
 MAX_EDITS = 10
 
+_log = logging.getLogger(__name__)
+
 
 class Step(Struct):
     """A call on its way. Dispatch fills in what it learns."""
@@ -35,6 +38,11 @@ class Step(Struct):
     waiting: ReviewRequest | None = None
     output: ToolOutput | None = None  # the tool's own, before any advice
     remarks: list[str] = []
+
+    @property
+    def paused_for(self) -> list[ReviewRequest]:
+        """The requests for which the tool left its call unfinished, with `ctx.pause`."""
+        return self.ctx._paused.get(self.call.id, [])
 
 
 class Dispatcher:
@@ -82,7 +90,7 @@ class Dispatcher:
                     await stack.aclose()
                 except Exception as error:  # the result of a call that ran must survive
                     await self._report("A guardrail", error, step)
-        return await self._advise(step)
+        return step.output if step.output and step.paused_for else await self._advise(step)
 
     async def _usable_names(self, ctx: RunContext) -> list[str]:
         """A conversation may have been offered tools by another runner."""
@@ -102,7 +110,7 @@ class Dispatcher:
                 return
             review = await self._review(request, step.ctx)
             if review is None:
-                step.waiting = request
+                step.waiting = replace(request, run_id=step.ctx.run_id)
                 return
             if review.decision == "deny":
                 raise ToolDeniedError(review.comment or "the user declined this call.")
@@ -128,18 +136,22 @@ class Dispatcher:
                 verdict = await guardrail.before(step.call, step.ctx)
                 if isinstance(verdict, Deny):
                     raise ToolDeniedError(verdict.reason)
+                if not isinstance(verdict, Ask | None):
+                    raise TypeError(f"a verdict is Deny, Ask or None, not {verdict!r}")
                 if verdict is not None:
                     asks.append(verdict)
             return _request_for(step.call, asks) if asks else None
         except ToolError:
             raise
         except Exception as error:
+            _log.error("A guardrail failed on %s", step.call.name, exc_info=error)
             raise _could_not_check(error) from error
 
     async def _review(self, request: ReviewRequest, ctx: RunContext) -> Review | None:
         answers = ctx.state(REVIEWS)
         if request.id in answers:
             return msgspec.convert(answers[request.id], Review)
+        request = replace(request, run_id=ctx.run_id)
         await ctx.emit(ReviewRequested(request))
         review = await ctx.reviewer.review(request) if ctx.reviewer else None
         if review is not None:

@@ -18,20 +18,29 @@ class Guarded(ToolSource):
         self, source: ToolSource, guardrails: Iterable[Guardrail], reviewer: Reviewer | None
     ) -> None:
         self._source = source
-        self._dispatcher = Dispatcher(source, tuple(guardrails))
+        self._guardrails = tuple(guardrails)
+        self._dispatcher = Dispatcher(source, self._guardrails)
         self._reviewer = reviewer
 
     async def call(self, name: str, arguments: Json, ctx: RunContext | None = None) -> ToolOutput:
         """Call a tool. Pass the same `ctx` each time for guardrails that remember earlier calls."""
         call = ToolUse(new_id("call"), name, arguments)
-        return await self._carry_out(await self._dispatcher.resolve(call, ctx or RunContext()))
+        ctx = ctx or RunContext()
+        await self._prepare(ctx)
+        return await self._carry_out(await self._dispatcher.resolve(call, ctx))
 
     async def list_tools(self, ctx: RunContext) -> list[Tool]:
+        await self._prepare(ctx)
         return [_GuardedTool(tool, self) for tool in await self._source.list_tools(ctx)]
 
     async def resolve(self, call: ToolUse, ctx: RunContext) -> tuple[Tool, ToolUse] | None:
         found = await self._source.resolve(call, ctx)
         return found and (_GuardedTool(found[0], self), found[1])
+
+    async def _prepare(self, ctx: RunContext) -> None:
+        for guardrail in self._guardrails:
+            if prepare := getattr(guardrail, "prepare", None):
+                await prepare(self._source, ctx)
 
     async def _carry_out(self, step: Step) -> ToolOutput:
         step.ctx.reviewer = self._reviewer or step.ctx.reviewer

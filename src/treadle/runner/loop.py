@@ -10,6 +10,7 @@ MAX_OVERFLOWS = 3
 
 
 async def loop(run: Run) -> None:
+    """Take the run from where its conversation stands to an ending."""
     ctx = run.ctx
     conversation = run.conversation
     await run.check_price()
@@ -25,7 +26,7 @@ async def loop(run: Run) -> None:
             break
         if reply.stop == "refusal":
             ctx.note("Your last reply was stopped as a refusal.")
-            ctx.stop("blocked", "refusal", "the model refused")
+            ctx.stop("blocked", "refusal", _with_detail("the model refused", reply))
         elif reply.message.calls:
             await _run_tools(run)
         elif reply.stop != "pause":
@@ -69,7 +70,7 @@ async def _request(run: Run) -> Reply | None:
 
 
 async def _run_tools(run: Run) -> None:
-    run.pending = await run_batch(run.dispatcher, run.ctx)
+    run.pending = await run_batch(run.lineup.dispatcher, run.ctx)
     if run.pending:
         run.ctx.stop("paused", "review", run.pending[0].summary)
 
@@ -80,13 +81,21 @@ async def _finish(run: Run, reply: Reply) -> None:
     run.text = reply.message.text
     if reply.stop == "output_tokens":
         ctx.note("Your last reply was cut off at the output limit.")
-        ctx.stop("limit", "output_tokens", "the reply was cut off at the output limit")
+        ctx.stop(
+            "limit",
+            "output_tokens",
+            _with_detail("the reply was cut off at the output limit", reply),
+        )
     elif not (
         await _await_arrivals(run)
         or await _ask_gates(run, reply.message)
         or await _await_arrivals(run)  # again, because gates take time
     ):
         ctx.stop("completed")
+
+
+def _with_detail(reason: str, reply: Reply) -> str:
+    return f"{reason}: {reply.detail}" if reply.detail else reason
 
 
 async def _ask_gates(run: Run, reply: Message) -> bool:

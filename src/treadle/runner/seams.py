@@ -15,18 +15,25 @@ from treadle.llm.messages import Block, Json, Message, ToolUse
 from treadle.review.types import Risk
 from treadle.tools.base import ToolOutput
 from treadle.tools.context import RunContext
+from treadle.tools.source import ToolSource
 
 
 class PromptSource(Protocol):
+    """A part of the system prompt that is made when a context begins."""
+
     async def system_prompt(self, ctx: RunContext) -> str:
         """A part of the system prompt. A runner asks once per context."""
 
 
 class Deny(Struct, frozen=True):
+    """A verdict: the call must not run, or the text must not pass."""
+
     reason: str  # for the model
 
 
 class Ask(Struct, frozen=True):
+    """A verdict: a person must approve first."""
+
     reason: str  # for the person
     risk: Risk = "medium"
     details: Json = {}
@@ -36,7 +43,13 @@ Verdict = Deny | Ask | None
 
 
 class Guardrail:
-    """Override the steps that you need. `ctx.tool` is the real tool behind the call."""
+    """Stands round each tool call. Override the steps that you need.
+
+    `ctx.tool` is the real tool behind the call.
+    """
+
+    async def prepare(self, tools: ToolSource, ctx: RunContext) -> None:
+        """Look at the tools before a run begins. Raise `ConfigError` to keep it from running."""
 
     async def rewrite(self, call: ToolUse, ctx: RunContext) -> ToolUse:
         """Change the arguments. All rewrites come before any verdict."""
@@ -60,6 +73,8 @@ class Guardrail:
 
 
 class Inbox(Protocol):
+    """Brings messages to a run that is under way."""
+
     #: Whether it is heard even when it expects nothing: while a run waits for other inboxes, it
     #: waits for this one too, whose `wait` must then return only once something has arrived.
     wakes: bool = False
@@ -81,11 +96,15 @@ Trigger = Literal["pressure", "overflow", "request"]
 
 
 class Compaction(Struct, frozen=True):
+    """A shorter history, and the summary that it holds, if any."""
+
     messages: list[Message]
     summary: str = ""
 
 
 class Compactor(Protocol):
+    """Decides when the history must shrink, and how."""
+
     async def compact(self, trigger: Trigger, ctx: RunContext) -> Compaction | None:
         """A shorter history for a new context, or None to leave it as it is.
 
@@ -94,11 +113,15 @@ class Compactor(Protocol):
 
 
 class Gate(Protocol):
+    """Decides whether a run may finish with the model's reply."""
+
     async def check(self, reply: Message, ctx: RunContext) -> str | None:
         """None lets the run finish. Text goes back to the model, for another round."""
 
 
 class Sink(Protocol):
+    """Hears a run's events, to show them or to store them."""
+
     async def emit(self, event: Event, conversation: Conversation) -> None:
         """Awaited before the run goes on, with the conversation as the event left it.
 

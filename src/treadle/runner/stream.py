@@ -1,6 +1,7 @@
 """A run's events as an async iterator."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any
@@ -11,7 +12,9 @@ from treadle.runner.seams import Sink
 
 MAX_UNREAD = 256
 #: A run acts after these, so it waits for its reader, who may yet cancel it or leave.
-_ANNOUNCEMENTS = ("request_start", "tool_start")
+_ANNOUNCEMENTS = ("request_start", "tool_start", "node_start")
+#: Runs that go on without a reader. The event loop alone would not keep them alive.
+_unread: set["asyncio.Task[object]"] = set()
 
 
 class _Channel(Sink):
@@ -35,9 +38,12 @@ class _Channel(Sink):
 
 
 async def stream_events(
-    start: Callable[[Sink], Coroutine[Any, Any, object]],
-) -> AsyncGenerator[Event, None]:
-    """Yield what `start(sink)` emits. It waits for a slow reader, and stops if it leaves."""
+    start: Callable[[Sink], Coroutine[Any, Any, object]], *, outlives: bool = False
+) -> AsyncGenerator[Any, None]:
+    """Yield what `start(sink)` emits. The work waits for a slow reader.
+
+    If the reader leaves, the work is cancelled, unless it `outlives` its reader.
+    """
     channel = _Channel()
     task = asyncio.create_task(start(channel))
     task.add_done_callback(lambda _: channel.changed.set())
@@ -53,7 +59,18 @@ async def stream_events(
             await channel.changed.wait()
     finally:
         channel.closed = True
-        cancelled = task.cancel()
-        channel.drained.set()
-        if cancelled:
-            await asyncio.wait([task])
+        try:
+            if outlives and not task.done():
+                _unread.add(task)
+                task.add_done_callback(_forget)
+            elif task.cancel():
+                await asyncio.wait([task])
+        finally:
+            # Only now, or a step in a task of its own could begin before the cancel reached it.
+            channel.drained.set()
+
+
+def _forget(task: "asyncio.Task[object]") -> None:
+    _unread.discard(task)
+    if not task.cancelled() and (error := task.exception()):
+        logging.getLogger(__name__).error("A run failed after its reader left", exc_info=error)

@@ -1,7 +1,10 @@
 """A tool: what the model is told about it, and how a call becomes a result."""
 
 import asyncio
+import base64
 import copy
+import inspect
+import logging
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any, get_args
@@ -10,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from treadle.errors import TreadleError, describe_error
-from treadle.llm.messages import Image, Json, ToolSpec, ToolUse
+from treadle.llm.messages import File, Image, Json, ToolSpec, ToolUse
 from treadle.llm.text import clip
 from treadle.tools.context import RunContext
 from treadle.tools.declaration import (
@@ -22,11 +25,14 @@ from treadle.tools.declaration import (
     read_subject,
     usual_subject,
 )
+from treadle.tools.json_schema import drop_unwanted_nulls, faults
 
 DEFAULT_TIMEOUT = 300.0
 MAX_OUTPUT_CHARACTERS = 100_000
 
 Handler = Callable[[Json, RunContext], Awaitable[Any]]
+
+_log = logging.getLogger("treadle.tools")
 
 
 class ToolError(TreadleError):
@@ -57,6 +63,7 @@ class ToolOutput(Struct, frozen=True):
     details: Json = {}  # for displays, such as a diff; the model never sees it
     summary: str = ""  # for displays too: a few words for the call's row, such as "12 lines"
     failure: ToolOutcome = "failed"  # how it ended, if `is_error`
+    exception: BaseException | None = None  # what the tool raised unexpectedly
 
     @property
     def outcome(self) -> ToolOutcome:
@@ -66,6 +73,8 @@ class ToolOutput(Struct, frozen=True):
 
 class Tool:
     """A JSON Schema and an async `handler(arguments, ctx)`. `@tool` makes one from a function.
+
+    Arguments that do not fit the schema go back to the model, and the handler is not called.
 
     `read_only` says that it changes nothing. `parallel` lets adjacent calls run together, and
     `repeatable` lets a call run again after a crash; both default to `read_only`.
@@ -79,6 +88,8 @@ class Tool:
     - `title` heads its row, and `shows` picks the text after that, if not the subject.
     - `confined` says that an `execute` tool runs its command in the host's sandbox.
     """
+
+    deps_type: Any = Any  #: what a run's `deps` must be for it
 
     def __init__(
         self,
@@ -154,13 +165,24 @@ class Tool:
                 f"The arguments were not a JSON object: {clip(call.malformed, 400)}\n"
                 f"Call {self.name} again with valid JSON."
             )
+        self._check_arguments(call.input)
+
+    def _check_arguments(self, arguments: Json) -> None:
+        if found := faults(self._as_given(arguments), self.parameters):
+            raise ToolError(f"Invalid arguments: {'; '.join(found)}.\nCall {self.name} again.")
+
+    def _as_given(self, arguments: Json) -> Json:
+        """A copy for the handler, which may change it."""
+        given = copy.deepcopy(arguments)
+        drop_unwanted_nulls(given, self.parameters)
+        return given
 
     async def run(self, call: ToolUse, ctx: RunContext) -> ToolOutput:
         """Run a checked call. A failure is a result; only cancellation propagates."""
         deadline = asyncio.timeout(self.timeout)
         try:
             async with deadline:
-                output = _as_output(await self.handler(copy.deepcopy(call.input), ctx))
+                output = _as_output(await self._call_handler(call, ctx))
         except ToolError as error:
             output = error.as_output()
         except (Exception, SystemExit) as error:
@@ -170,9 +192,15 @@ class Tool:
                 )
             else:
                 failure = f"failed: {describe_error(error)}"
+                if not isinstance(error, TreadleError):  # whose cause is known, and is no bug
+                    _log.error("The tool %s %s", self.name, failure, exc_info=error)
             advice = "Check the arguments, or try another way."
-            output = ToolOutput(f"{self.name} {failure}\n{advice}", is_error=True)
+            output = ToolOutput(f"{self.name} {failure}\n{advice}", is_error=True, exception=error)
         return msgspec.structs.replace(output, text=clip(output.text, MAX_OUTPUT_CHARACTERS))
+
+    async def _call_handler(self, call: ToolUse, ctx: RunContext) -> Any:
+        result = self.handler(self._as_given(call.input), ctx)
+        return await result if inspect.isawaitable(result) else result
 
 
 def _check_declaration(
@@ -194,10 +222,20 @@ def _as_output(value: Any) -> ToolOutput:
     if isinstance(value, ToolOutput):
         return value
     parts = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(part, File) for part in parts):
+        parts = [_as_result_part(part) if isinstance(part, File) else part for part in parts]
+        value = "\n".join(map(_as_text, parts))
     if images := tuple(part for part in parts if isinstance(part, Image)):
         texts = [_as_text(part) for part in parts if not isinstance(part, Image)]
         return ToolOutput("\n".join(texts), images=images)
     return ToolOutput(_as_text(value))
+
+
+def _as_result_part(file: File) -> str | Image:
+    """A result carries any file that is not text among its images."""
+    if file.media_type.startswith("text/"):
+        return _as_text(base64.b64decode(file.data))
+    return Image(file.media_type, file.data)
 
 
 def _as_text(value: Any) -> str:

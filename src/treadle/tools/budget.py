@@ -15,7 +15,10 @@ LAST_SECONDS = 30
 
 
 class Limits(Struct, frozen=True, kw_only=True):
-    """None means no limit. Time cuts a run short; the others are checked before each request."""
+    """The most that a run may spend, its children included. None means no limit.
+
+    Time cuts a run short; the others are checked before each request.
+    """
 
     rounds: int | None = 200
     seconds: float | None = None
@@ -43,11 +46,13 @@ class Budget:
         self._slowest_reply = 0.0  # seconds
 
     def count_round(self) -> None:
+        """Count one request."""
         for budget in self._chain():
             budget.rounds += 1
         self._asked = time.monotonic()
 
     def charge(self, usage: Usage) -> None:
+        """Count a request's tokens and cost."""
         for budget in self._chain():
             budget.usage += usage
         if self._asked is not None:
@@ -56,10 +61,12 @@ class Budget:
 
     @property
     def limits_cost(self) -> bool:
+        """Whether this budget or a wider one has a limit on cost."""
         return any(budget.limits.cost is not None for budget in self._chain())
 
     @property
     def seconds_left(self) -> float | None:
+        """The time until the nearest limit on time, if there is one."""
         left = [limit - used for cause, used, limit in self._accounts() if cause == "time"]
         return min(left, default=None)
 

@@ -1,5 +1,6 @@
 """`@tool`: a tool from a function's signature and docstring."""
 
+import copy
 import functools
 import types
 from collections.abc import Callable
@@ -17,13 +18,13 @@ from typing import (
     overload,
 )
 
-from treadle.llm.messages import Json, ToolUse
+from treadle.llm.messages import Json
 from treadle.tools.base import Tool, ToolError
 from treadle.tools.context import RunContext
 from treadle.tools.declaration import Subject, ToolKind
 from treadle.tools.docstring import parse_docstring
 from treadle.tools.shape import Shape
-from treadle.tools.signature import Signature
+from treadle.tools.signature import Signature, deps_named_by
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -75,9 +76,11 @@ class FunctionTool(Tool, Generic[P, R]):
         bound.handler = bound._invoke
         return bound
 
-    def check(self, call: ToolUse) -> None:
-        super().check(call)
-        self._parse(call.input)
+    def _check_arguments(self, arguments: Json) -> None:
+        self._parse(arguments)
+
+    def _as_given(self, arguments: Json) -> Json:
+        return copy.deepcopy(arguments)
 
     def _read_signature(self, tool_name: str, notes: dict[str, str]) -> Json:
         schema: Json = {"type": "object", "properties": {}, "required": []}
@@ -97,7 +100,8 @@ class FunctionTool(Tool, Generic[P, R]):
         parameter = self._signature.parameters[name]
         annotation = self._signature.hint(name)
         default = parameter.default
-        if RunContext in (annotation, *get_args(annotation)):
+        if (deps_type := deps_named_by(annotation, RunContext)) is not None:
+            self.deps_type = deps_type
             self._context_name = name
             return
         if type(default).__name__ == "FieldInfo":  # `x: int = pydantic.Field(...)`

@@ -4,37 +4,47 @@ import importlib.util
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Annotated, Any, get_args, get_origin
+from typing import Any
 
 import msgspec
 
 from treadle.llm.messages import Json
+from treadle.tools.constraints import libraries_in, pydantic_twin
 
+Validate = Callable[[Any], Any]
 _NAMED_SCHEMAS = ("properties", "$defs", "patternProperties")
 _DATA = ("default", "enum", "const", "examples", "required")
 
 
 class Shape:
-    """Uses msgspec, and imports pydantic only for a type that msgspec cannot handle."""
+    """Uses msgspec, and imports pydantic only for a type that needs it."""
 
     def __init__(self, annotation: Any) -> None:
-        self._validate: Callable[[Any], Any]
+        libraries = libraries_in(annotation)
+        order = [_through_msgspec, _through_pydantic]
+        if "pydantic" in libraries:
+            order.reverse()
         try:
-            if _has_pydantic_metadata(annotation):
-                raise TypeError
-            schema = msgspec.json.schema(annotation, schema_hook=_path_schema)
-            self._validate = partial(
-                msgspec.convert, type=annotation, dec_hook=_to_path, str_keys=True
-            )
+            schema, self._validate = order[0](annotation)
+            enforces_all = len(libraries) < 2
         except TypeError:
             if importlib.util.find_spec("pydantic") is None:
                 raise
-            schema, self._validate = _through_pydantic(annotation)
+            schema, self._validate = order[1](annotation)
+            enforces_all = not libraries
+        self._check: Validate | None = None
+        if not enforces_all:
+            schema, self._check = _through_pydantic(pydantic_twin(annotation))
         self.schema = _inline(schema)
 
     def parse(self, value: Any) -> Any:
-        """Raises `ValueError`, saying where the value is wrong."""
-        return self._validate(value)
+        """The typed value for a JSON one. Raises `ValueError`, saying where it is wrong."""
+        try:
+            if self._check:
+                self._check(value)
+            return self._validate(value)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
 
 
 def as_json(value: Any) -> Any:
@@ -50,9 +60,9 @@ def _as_builtin(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} has no JSON form")
 
 
-def _has_pydantic_metadata(annotation: Any) -> bool:
-    extras = get_args(annotation)[1:] if get_origin(annotation) is Annotated else ()
-    return any(type(extra).__module__.startswith(("pydantic", "annotated_")) for extra in extras)
+def _through_msgspec(annotation: Any) -> tuple[Json, Validate]:
+    schema = msgspec.json.schema(annotation, schema_hook=_path_schema)
+    return schema, partial(msgspec.convert, type=annotation, dec_hook=_to_path, str_keys=True)
 
 
 def _path_schema(kind: type) -> Json:
@@ -67,7 +77,7 @@ def _to_path(kind: type, value: Any) -> Any:
     return Path(value)
 
 
-def _through_pydantic(annotation: Any) -> tuple[Json, Callable[[Any], Any]]:
+def _through_pydantic(annotation: Any) -> tuple[Json, Validate]:
     import pydantic
 
     try:

@@ -4,8 +4,9 @@ import functools
 import inspect
 import types
 from collections.abc import Callable
-from typing import Any, get_type_hints
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints, is_typeddict
 
+from treadle.errors import ConfigError
 from treadle.tools.threads import in_thread
 
 
@@ -57,6 +58,38 @@ class Signature:
         if inspect.isasyncgen(result):
             return [item async for item in result]
         return await in_thread(lambda: list(result)) if inspect.isgenerator(result) else result
+
+
+def deps_named_by(annotation: Any, context: type) -> Any:
+    """`Deps` for `context[Deps]`, `Any` for a bare `context`, and None for any other type."""
+    if get_origin(annotation) is Annotated:
+        annotation = get_args(annotation)[0]
+    for member in members(annotation):
+        if (get_origin(member) or member) is context:
+            return next(iter(get_args(member)), Any) or type(None)
+    return None
+
+
+def require_deps(who: str, wanted: Any, deps: object) -> None:
+    """Raise `ConfigError` unless `deps` is of the type that `who` asks for."""
+    if wanted is not Any and not any(_is_a(deps, member) for member in members(wanted)):
+        name = wanted.__name__ if type(wanted) is type else wanted
+        given = "no deps=" if deps is None else f"a {type(deps).__name__}"
+        raise ConfigError(f"{who} needs deps of the type {name}, but the run was given {given}")
+
+
+def members(kind: Any) -> tuple[Any, ...]:
+    """The types of a union, or else the one type."""
+    return get_args(kind) if get_origin(kind) in (Union, types.UnionType) else (kind,)
+
+
+def _is_a(value: object, kind: Any) -> bool:
+    if get_origin(kind) is Annotated:
+        kind = get_args(kind)[0]
+    try:
+        return isinstance(value, dict if is_typeddict(kind) else get_origin(kind) or kind)
+    except TypeError:  # a protocol or a type variable, which only a type checker can judge
+        return value is not None or not isinstance(kind, type)
 
 
 def _enclosing_locals(function: Any) -> dict[str, Any]:

@@ -10,8 +10,10 @@ from treadle.tools.function import FunctionTool
 
 
 class ToolSource(Protocol):
+    """Whatever offers tools, such as a `Registry` or a set of MCP servers."""
+
     async def list_tools(self, ctx: RunContext) -> Sequence[Tool]:
-        """The tools to offer. A runner asks once per context."""
+        """The tools to offer. A runner asks for each context, and to see if they have changed."""
 
     async def resolve(self, call: ToolUse, ctx: RunContext) -> tuple[Tool, ToolUse] | None:
         """The tool that a call really means, and the call as that tool takes it.
@@ -35,7 +37,13 @@ class Registry(ToolSource):
         for item in items:
             self.add(item)
 
+    @property
+    def own_tools(self) -> list[Tool]:
+        """The tools that it was given directly, which can be known without asking a source."""
+        return list(self._tools.values())
+
     def add(self, item: ToolLike) -> None:
+        """Add a tool, a function or a source. Two tools cannot have one name."""
         if hasattr(item, "list_tools"):
             self._sources.append(item)  # type: ignore[arg-type]
             return

@@ -64,7 +64,7 @@ class Journal(Sink):
         self._store = store
         self._files = files
         self._checkout = checkout
-        self._sink = CheckpointSink(store, run, self._budget, KIND)
+        self._sink = CheckpointSink(store, run, self._budget, KIND, stored)
         self._began = time.monotonic() - self.progress.seconds
         self._writing = asyncio.Lock()
         self._tree = ""
