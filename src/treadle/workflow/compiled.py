@@ -1,7 +1,7 @@
 """A checked graph, ready to run."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import Any, Unpack
 
 import msgspec
@@ -10,20 +10,27 @@ from msgspec.structs import replace
 from treadle.checkpoint import Checkpoint, CheckpointError, Lease, Store, holding
 from treadle.checkpoint.leases import LEASE_SECONDS, load_answered, require_new
 from treadle.checkpoint.types import Status
-from treadle.errors import describe_error
+from treadle.errors import TreadleError, describe_error
 from treadle.llm import Conversation, Emit, Event, Json
 from treadle.llm.messages import new_id
-from treadle.review import Review
+from treadle.review import Review, ReviewRequest
 from treadle.runner import Sink
+from treadle.runner.agents import as_childs
+from treadle.runner.stream import stream_events
 from treadle.tools import Ending, RunContext, Tool, ToolError
 from treadle.tools.shape import as_json
+from treadle.workflow.approvals import DeniedError
 from treadle.workflow.execution import Execution, WorkflowOptions
-from treadle.workflow.layout import START, Layout
-from treadle.workflow.state import State, WorkflowEnd, WorkflowResult, WorkflowStart
+from treadle.workflow.layout import END, START, Layout
+from treadle.workflow.node import NodeContext, Waiting
+from treadle.workflow.state import State, WorkflowEnd, WorkflowEvent, WorkflowResult, WorkflowStart
+
+#: Stores a run's state as it now is, and returns its checkpoint if it has one of its own.
+Write = Callable[[Status, list[ReviewRequest]], Awaitable[Checkpoint | None]]
 
 
 class Workflow:
-    """From `Graph.compile`. It keeps nothing about a run, so runs can share it."""
+    """A graph that can run, from `Graph.compile`. Any number of runs can share it."""
 
     def __init__(self, name: str, layout: Layout, max_steps: int) -> None:
         self.name = name
@@ -40,14 +47,18 @@ class Workflow:
         run_id: str | None = None,
         **options: Unpack[WorkflowOptions],
     ) -> WorkflowResult:
-        """With a `store`, every step is written ahead, and any process can `resume` the run."""
+        """Run from `START`. A failure is a result with a reason.
+
+        With a `store`, every step is written ahead, and any process can `resume` the run.
+        """
         run_id = run_id or new_id("run")
-        state = State(as_json(input))
+        state = State(as_json(input), origin=run_id)
         if store is None:
-            return await self._execute(run_id, state, [], None, options)
+            return await self._execute(run_id, state, [], _write_nowhere, options)
         async with holding(store, run_id, self.lease_seconds) as lease:
             await require_new(store, run_id)
-            return await self._execute(run_id, state, [], (store, lease), options)
+            writer = _Writer(store, lease, self._kind, state, None)
+            return await self._execute(run_id, state, [], writer.write, options)
 
     async def resume(
         self,
@@ -61,19 +72,49 @@ class Workflow:
         """Go on, with `reviews` and the answers in the store. `force` does not wait for a lease."""
         async with holding(store, run_id, self.lease_seconds, force=force) as lease:
             checkpoint, answers = await load_answered(store, run_id, self._kind, reviews)
-            state = msgspec.convert({**checkpoint.state, "path": checkpoint.log}, State)
-            if gone := {step.node for step in state.steps} - self._layout.nodes.keys():
-                raise CheckpointError(f"run {run_id} is at {gone.pop()}, which {self.name} lacks")
-            return await self._execute(run_id, state, answers, (store, lease), options)
+            state = self._restore(run_id, {**checkpoint.state, "path": checkpoint.log})
+            writer = _Writer(store, lease, self._kind, state, checkpoint)
+            return await self._execute(run_id, state, answers, writer.write, options)
+
+    def stream(
+        self,
+        input: Any = None,
+        *,
+        store: Store | None = None,
+        run_id: str | None = None,
+        **options: Unpack[WorkflowOptions],
+    ) -> AsyncGenerator[WorkflowEvent, None]:
+        """`run`, as its events and those of its agents. Leaving early cancels it.
+
+        The last event is a `workflow_end` with no `agent`, and has the `result`.
+        """
+        return stream_events(
+            lambda reader: self.run(input, store=store, run_id=run_id, **_heard(options, reader))
+        )
+
+    def resume_stream(
+        self,
+        run_id: str,
+        *,
+        store: Store,
+        reviews: Sequence[Review] = (),
+        force: bool = False,
+        **options: Unpack[WorkflowOptions],
+    ) -> AsyncGenerator[WorkflowEvent, None]:
+        """`resume`, as its events."""
+        return stream_events(
+            lambda reader: self.resume(
+                run_id, store=store, reviews=reviews, force=force, **_heard(options, reader)
+            )
+        )
 
     def mermaid(self) -> str:
+        """The graph as a Mermaid flowchart."""
         return self._layout.mermaid()
 
     def as_tool(self, description: str, *, read_only: bool = False) -> Tool:
         """The workflow for a model to call. Its reviews go to the runner's reviewer."""
-        following = [edge.target for edge in self._layout.edges if edge.source == START]
-        first = [self._layout.nodes[name] for name in following if name in self._layout.nodes]
-        inputs = [pair for node in first for pair in node.shapes.items()]
+        inputs = [pair for node in self._layout.after(START) for pair in node.shapes.items()]
         shapes = dict(inputs[:1])
         properties = {name: dict(shape.schema) for name, shape in shapes.items()}
         parameters: Json = {"type": "object", "properties": properties, "required": [*shapes]}
@@ -100,33 +141,64 @@ class Workflow:
 
         return Tool(self.name, description, parameters, handler, read_only=read_only, timeout=None)
 
+    def _as_function(self) -> Callable[..., Any]:
+        """For a node of another workflow, whose checkpoints then hold this one's state."""
+
+        async def nested(input: Any, ctx: NodeContext) -> Any:
+            run_id = ctx.idempotency_key
+            stored = ctx.memory.get("workflow")
+            state = (
+                self._restore(run_id, stored) if stored else State(as_json(input), origin=run_id)
+            )
+
+            async def write(status: Status, pending: list[ReviewRequest]) -> None:
+                ctx.memory["workflow"] = msgspec.to_builtins(state)
+                await ctx.save()
+
+            options = WorkflowOptions(
+                deps=ctx.deps,
+                reviewer=ctx.reviewer,
+                budget=ctx.budget,
+                sinks=[_Forward(ctx.emit, ctx.step)],
+            )
+            result = await self._execute(run_id, state, [], write, options)
+            if result.reason == "paused":
+                raise Waiting(result.pending)
+            if result.reason == "blocked":
+                raise DeniedError(result.error)
+            if result.reason != "completed":
+                raise TreadleError(result.error or result.reason) from result.exception
+            return result.output
+
+        # Where one node begins it or ends it, its type lets the outer graph be checked.
+        first = self._layout.after(START)
+        last = [edge for edge in self._layout.edges if edge.target == END]
+        if len(first) == 1 and first[0].takes and START not in self._layout.routers:
+            nested.__annotations__["input"] = next(iter(first[0].takes.values()))
+        if len(last) == 1 and last[0].source != START and last[0].kind == "always":
+            nested.__annotations__["return"] = self._layout.nodes[last[0].source].gives
+        return nested
+
+    def _restore(self, run_id: str, stored: Json) -> State:
+        state = msgspec.convert(stored, State, str_keys=True)
+        if gone := {step.node for step in state.steps} - self._layout.nodes.keys():
+            raise CheckpointError(f"run {run_id} is at {gone.pop()}, which {self.name} lacks")
+        state.origin = state.origin or run_id
+        return state
+
     async def _execute(
         self,
         run_id: str,
         state: State,
         answers: Sequence[Review],
-        held: tuple[Store, Lease] | None,
+        write: Write,
         options: WorkflowOptions,
     ) -> WorkflowResult:
         result = WorkflowResult(run_id=run_id, reason="cancelled", state=state)
-        writing = asyncio.Lock()
 
         async def save(status: Status = "running") -> None:
             state.usage = execution.budget.usage
-            if held is None:
-                return
-            async with writing:
-                checkpoint = Checkpoint(
-                    run_id=run_id,
-                    kind=self._kind,
-                    status=status,
-                    state=msgspec.to_builtins(replace(state, path=[])),
-                    log=list(state.path),
-                    pending=list(execution.pending),
-                )
-                stored = len(result.checkpoint.log) if result.checkpoint else 0
-                await held[0].save(checkpoint, held[1], unchanged=stored)
-                result.checkpoint = checkpoint
+            result.checkpoint = await write(status, execution.pending)
 
         execution = Execution(self._layout, self._max_steps, run_id, state, answers, save, options)
         ending = Ending("cancelled")
@@ -137,17 +209,21 @@ class Workflow:
                 await save(ending.reason)
             except CheckpointError as error:
                 ending = Ending("error", "checkpoint", describe_error(error))
+            self._conclude(result, ending, execution)
             try:
-                await execution.emit(WorkflowEnd(ending.reason, ending.cause, ending.detail))
+                await execution.emit(WorkflowEnd.of(result))
             except Exception as error:
-                ending = Ending("error", "sink", describe_error(error))
+                self._conclude(result, Ending("error", "sink", describe_error(error)), execution)
+        return result
+
+    def _conclude(self, result: WorkflowResult, ending: Ending, execution: Execution) -> None:
         result.reason = ending.reason
         result.cause = ending.cause
         result.error = ending.detail
-        result.pending = execution.pending
         result.exception = execution.exception
-        result.output = self._output(state) if ending.reason == "completed" else None
-        return result
+        stored = result.checkpoint if ending.cause != "checkpoint" else None
+        result.pending = stored.pending if stored else execution.pending
+        result.output = self._output(result.state) if ending.reason == "completed" else None
 
     def _output(self, state: State) -> Any:
         """What reached END. If several branches did, each one's by its last node's name."""
@@ -158,10 +234,56 @@ class Workflow:
         return outputs if len(outputs) > 1 else next(iter(outputs.values()), None)
 
 
+class _Writer:
+    """Writes a run to a store. Steps that ask while a write is under way share the next one."""
+
+    def __init__(
+        self, store: Store, lease: Lease, kind: str, state: State, latest: Checkpoint | None
+    ) -> None:
+        self._store = store
+        self._lease = lease
+        self._kind = kind
+        self._state = state
+        self._latest = latest
+        self._writing = asyncio.Lock()
+        self._asked = 0
+        self._written = 0
+
+    async def write(self, status: Status, pending: list[ReviewRequest]) -> Checkpoint | None:
+        self._asked += 1
+        turn = self._asked
+        async with self._writing:
+            if self._written < turn or status != "running":
+                covered = self._asked
+                checkpoint = Checkpoint(
+                    run_id=self._lease.run_id,
+                    kind=self._kind,
+                    status=status,
+                    state=msgspec.to_builtins(replace(self._state, path=[])),
+                    log=list(self._state.path),
+                    pending=pending,
+                ).after(self._latest)
+                unchanged = len(self._latest.log) if self._latest else 0
+                await self._store.save(checkpoint, self._lease, unchanged=unchanged)
+                self._latest = checkpoint
+                self._written = covered
+        return self._latest
+
+
+async def _write_nowhere(status: Status, pending: list[ReviewRequest]) -> None:
+    return None
+
+
+def _heard(options: WorkflowOptions, reader: Sink) -> WorkflowOptions:
+    return options | WorkflowOptions(sinks=[*options.get("sinks", ()), reader])
+
+
 class _Forward(Sink):
+    """Passes a nested run's events on, marked as its own."""
+
     def __init__(self, emit: Emit, agent: str) -> None:
         self._emit = emit
         self._agent = agent
 
     async def emit(self, event: Event, conversation: Conversation) -> None:
-        await self._emit(replace(event, agent=event.agent or self._agent))
+        await self._emit(as_childs(event, self._agent))

@@ -9,7 +9,7 @@ from treadle.runner import Runner
 from treadle.workflow.agent import agent_function
 from treadle.workflow.compiled import Workflow
 from treadle.workflow.layout import END, START, Edge, Layout
-from treadle.workflow.node import Node, NodeOptions
+from treadle.workflow.node import MapNode, Node, NodeOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 #: A node's name, its function, `START` or `END`.
@@ -17,13 +17,15 @@ NodeRef = str | Callable[..., Any]
 
 
 class GraphError(ConfigError):
+    """A graph cannot run as it is described. `faults` has each reason."""
+
     def __init__(self, faults: list[str]) -> None:
         super().__init__("; ".join(faults))
         self.faults = faults
 
 
 class Graph:
-    """Each node's output is the input of the nodes that follow it."""
+    """Nodes and edges, to `compile`. A node's output is the input of those that follow it."""
 
     def __init__(self, name: str = "workflow") -> None:
         self.name = name
@@ -37,21 +39,59 @@ class Graph:
         """Add a plain or async function. It works as a decorator, with or without options."""
         if function is None:
             return lambda function: self.node(function, **options)
-        node = Node(function, **options)
-        if node.name in (START, END, *self._layout.nodes):
-            raise GraphError([f"there is a node named {node.name} already"])
-        self._layout.nodes[node.name] = node
+        self._add_node(Node(function, **options))
         return function
 
     def agent(self, runner: Runner, output: Any = str, **options: Unpack[NodeOptions]) -> str:
         """Add a runner, whose prompt is its input. Returns the node's name."""
-        # It is repeatable because it goes on from its own record of what it had done.
-        options = {"name": "agent", "repeatable": True, **options}
-        self.node(agent_function(runner, output), **options)
-        return options["name"]
+        return self._add_node(_nested_node(runner, output, options))
+
+    def workflow(self, workflow: Workflow, **options: Unpack[NodeOptions]) -> str:
+        """Add another workflow, which pauses and resumes with this one. Returns the node's name."""
+        return self._add_node(_nested_node(workflow, None, options))
+
+    @overload
+    def map(
+        self,
+        work: Runner | Workflow,
+        /,
+        *,
+        concurrency: int = ...,
+        output: Any = ...,
+        **options: Unpack[NodeOptions],
+    ) -> str: ...
+    @overload
+    def map(self, work: F, /, *, concurrency: int = ..., **options: Unpack[NodeOptions]) -> F: ...
+    @overload
+    def map(
+        self, /, *, concurrency: int = ..., **options: Unpack[NodeOptions]
+    ) -> Callable[[F], F]: ...
+    def map(
+        self,
+        work: Any = None,
+        /,
+        *,
+        concurrency: int = 8,
+        output: Any = str,
+        **options: Unpack[NodeOptions],
+    ) -> Any:
+        """Add a node that takes a list, runs `work` on each item, and gives the results in order.
+
+        `work` is a function, a workflow, or a runner whose answers have the type `output`. Each
+        item is checkpointed, retried and reviewed by itself, and `concurrency` run at once. It
+        works as a decorator. For a runner or a workflow it returns the node's name.
+        """
+        if work is None:
+            return lambda function: self.map(function, concurrency=concurrency, **options)
+        if isinstance(work, Runner | Workflow):
+            return self._add_node(MapNode(_nested_node(work, output, options), concurrency))
+        self._add_node(MapNode(Node(work, **options), concurrency))
+        return work
 
     def edge(self, *path: NodeRef) -> None:
         """Lead each of these to the next. Several edges from one node run in parallel."""
+        if len(path) < 2:
+            raise GraphError(["an edge needs two nodes or more"])
         for source, target in itertools.pairwise(path):
             self._add(source, target, "always")
 
@@ -84,7 +124,20 @@ class Graph:
         frozen = Layout(dict(layout.nodes), list(layout.edges), dict(layout.routers))
         return Workflow(self.name, frozen, max_steps)
 
+    def _add_node(self, node: Node) -> str:
+        if node.name in (START, END, *self._layout.nodes):
+            raise GraphError([f"there is a node named {node.name} already"])
+        self._layout.nodes[node.name] = node
+        return node.name
+
     def _add(self, source: NodeRef, target: NodeRef, kind: Any) -> None:
         edge = Edge(self._layout.name_of(source), self._layout.name_of(target), kind)
         if edge not in self._layout.edges:
             self._layout.edges.append(edge)
+
+
+def _nested_node(work: Runner | Workflow, output: Any, options: NodeOptions) -> Node:
+    function = work._as_function() if isinstance(work, Workflow) else agent_function(work, output)
+    # It is repeatable because it goes on from its own record of what it had done.
+    options = {"name": work.name or "agent", "repeatable": True, **options}
+    return Node(function, **options)

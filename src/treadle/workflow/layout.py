@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from treadle.workflow.node import Node, fits, members
+from treadle.tools.signature import members
+from treadle.workflow.node import MapNode, Node, fits
 
 START = "__start__"
 END = "__end__"
@@ -31,6 +32,11 @@ class Layout(Struct):
 
     def targets(self, source: str, kind: str) -> list[str]:
         return [edge.target for edge in self.edges if (edge.source, edge.kind) == (source, kind)]
+
+    def after(self, source: str) -> list[Node]:
+        """The nodes that any edge leads to from `source`."""
+        names = [edge.target for edge in self.edges if edge.source == source]
+        return [self.nodes[name] for name in names if name in self.nodes]
 
     def joined(self, target: str) -> list[str]:
         return [edge.source for edge in self.edges if (edge.target, edge.kind) == (target, "join")]
@@ -58,13 +64,17 @@ class Layout(Struct):
         ids = {START: "start", END: "finish"} | {n: f"n{i}" for i, n in enumerate(self.nodes)}
         arrows = {"always": "-->", "route": "-.->", "join": "==>", "denied": "-. denied .->"}
         lines = ["flowchart TD", "start([START])", "finish([END])"]
-        lines += [f'{ids[name]}["{_label(name)}"]' for name in self.nodes]
+        for name, node in self.nodes.items():
+            label = f'"{_label(name)}"'
+            lines.append(f"{ids[name]}[{f'[{label}]' if isinstance(node, MapNode) else label}]")
         lines += [f"{ids[e.source]} {arrows[e.kind]} {ids[e.target]}" for e in self.edges]
         return "\n    ".join(lines)
 
     def _edge_faults(self, edge: Edge) -> Iterator[str]:
         if edge.source == END or edge.target == START:
             yield "no edge can leave END or enter START"
+        if edge.kind == "denied" and isinstance(self.nodes.get(edge.source), MapNode):
+            yield f"{edge.source} is a map: for on_denial, map a workflow that has it"
         if edge.target not in self.nodes:
             return
         target = self.nodes[edge.target]

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from typing import (
     Annotated,
     Any,
+    Generic,
     Literal,
     TypedDict,
-    Union,
     Unpack,
     get_args,
     get_origin,
@@ -21,17 +21,18 @@ from treadle.llm import Emit, Json
 from treadle.review import Reviewer, ReviewRequest
 from treadle.runner import Ask, Verdict
 from treadle.tools import Budget
+from treadle.tools.generics import NO_OUTPUT, Deps, Output, TypeForm
 from treadle.tools.shape import Shape, as_json
-from treadle.tools.signature import Signature
+from treadle.tools.signature import Signature, deps_named_by, members
 
 
-class NodeContext(Struct, kw_only=True):
-    """A node gets this through a parameter of this type."""
+class NodeContext(Struct, Generic[Deps], kw_only=True):
+    """What a node knows of its run. It gets this through a parameter of this type."""
 
     run_id: str
     step: str
     attempt: int  # from 1, counting those in earlier processes
-    deps: Any
+    deps: Deps
     input: Any  # of the whole workflow, as JSON
     values: Json  # each finished node's latest output, as JSON
     memory: Json  # the step's own; `save` stores it, and a later attempt finds it again
@@ -39,14 +40,28 @@ class NodeContext(Struct, kw_only=True):
     emit: Emit
     reviewer: Reviewer
     budget: Budget
+    asker: Callable[[str, Any], Awaitable[Any]] | None = None  # carries out `ask`
 
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt at this step, in any process."""
         return f"{self.run_id}/{self.step}"
 
+    async def ask(self, question: str, output: TypeForm[Output] = NO_OUTPUT) -> Output:
+        """Ask a person for a value of the type `output`, by default text.
+
+        With no answer yet the run pauses. Once `request.answer(value)` is given, the node runs
+        again from its start and this returns the value, so ask before doing anything only once.
+        """
+        if self.asker is None:
+            raise ConfigError("only the context that a running workflow gives can ask")
+        value: Output = await self.asker(question, str if output is None else output)
+        return value
+
 
 class NodeOptions(TypedDict, total=False):
+    """The terms on which a node runs. For a map they apply to each item."""
+
     name: str
     retries: int
     retry_delay: float  #: seconds, doubling each time
@@ -55,14 +70,16 @@ class NodeOptions(TypedDict, total=False):
     review: Ask | Callable[..., Verdict | Awaitable[Verdict]] | None  #: given its arguments
 
 
-class Waiting(Exception):  # noqa: N818
-    """Raised by a node that cannot go on until a person answers."""
+class Waiting(BaseException):
+    """Raised where a node needs a person's answer. Its own `except Exception` lets this pass."""
 
     def __init__(self, requests: list[ReviewRequest]) -> None:
         self.requests = requests
 
 
 class Node:
+    """A function with what it `takes` and `gives`, and its options."""
+
     def __init__(self, function: Callable[..., Any], **options: Unpack[NodeOptions]) -> None:
         if unknown := options.keys() - NodeOptions.__optional_keys__:
             raise TypeError(f"unknown node option: {', '.join(sorted(unknown))}")
@@ -78,7 +95,9 @@ class Node:
         self.review = options.get("review")
         try:
             hints = {name: signature.hint(name) for name in signature.parameters}
-            self._context = [name for name, kind in hints.items() if NodeContext in members(kind)]
+            wanted = {name: deps_named_by(kind, NodeContext) for name, kind in hints.items()}
+            self._context = [name for name in hints if wanted[name] is not None]
+            self.deps_type = wanted[self._context[0]] if self._context else Any
             self.takes = {name: kind for name, kind in hints.items() if name not in self._context}
             self.gives = signature.hint("return")
             self.shapes = {name: Shape(kind) for name, kind in self.takes.items()}
@@ -100,6 +119,7 @@ class Node:
         return values
 
     async def call(self, arguments: Json, ctx: NodeContext) -> Any:
+        """Run the function with these JSON arguments."""
         values = self.parse(arguments) | dict.fromkeys(self._context, ctx)
         return await self._signature.call(self.function, values)
 
@@ -112,8 +132,22 @@ class Node:
         return output
 
 
-def members(kind: Any) -> tuple[Any, ...]:
-    return get_args(kind) if get_origin(kind) in (Union, types.UnionType) else (kind,)
+class MapNode(Node):
+    """Takes a list and gives a list, by running the node `item` once for each element."""
+
+    def __init__(self, item: Node, concurrency: int) -> None:
+        if not item.takes or item.needs > 1:
+            raise ConfigError(f"map {item.name} must take one item, as its first parameter")
+        if concurrency < 1:
+            raise ConfigError(f"map {item.name}: concurrency must be at least 1, not {concurrency}")
+        vars(self).update(vars(item))
+        self.item = item
+        self.concurrency = concurrency
+        self.parameter, kind = next(iter(item.takes.items()))
+        self.takes = {self.parameter: types.GenericAlias(list, (kind,))}
+        self.gives = types.GenericAlias(list, (item.gives,))
+        self.shapes = {self.parameter: Shape(self.takes[self.parameter])}
+        self.output = Shape(self.gives)
 
 
 def fits(given: Any, wanted: Any) -> bool:

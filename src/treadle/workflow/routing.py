@@ -27,6 +27,8 @@ def hand_on(layout: Layout, state: State, source: str, output: Any) -> None:
 
 def send(layout: Layout, state: State, source: str, target: str, values: list[Any]) -> None:
     if target == END:
+        if source in state.ended:
+            state.ended_earlier.setdefault(source, []).append(state.ended[source])
         state.ended[source] = values[0] if values else None
     else:
         state.count += 1
@@ -44,4 +46,9 @@ def _chosen(layout: Layout, source: str, output: Any) -> list[str]:
     declared = layout.targets(source, "route")
     if not chosen or not set(chosen) <= set(declared):
         raise TreadleError(f"its route chose {chosen}, but must choose among {declared}")
+    if repeated := [name for name in chosen if chosen.count(name) > 1]:
+        raise TreadleError(
+            f"its route chose {repeated[0]} {chosen.count(repeated[0])} times, and each would get "
+            "the same input: to run a node once for each item of a list, add it with graph.map"
+        )
     return chosen
