@@ -4,12 +4,14 @@ import asyncio
 import os
 import shlex
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from treadle.coder import CodingSession
 from treadle.coder.command import Choice, split_command
 from treadle.coder.mentions import mention_of
+from treadle.errors import TreadleError, describe_error
 from treadle.tui.completion import Completion
 from treadle.tui.dialogs import Picker
 from treadle.tui.display import Display
@@ -19,7 +21,11 @@ from treadle.tui.history import History
 from treadle.tui.keys import Key
 from treadle.tui.lines import Rows, fit, hang, one_line, row, rule
 from treadle.tui.menus import menu_rows
+from treadle.tui.messages import notice
 from treadle.tui.screen import Frame
+
+if TYPE_CHECKING:
+    from treadle.tui.vim import Vim
 
 MENU_ROWS = 8
 MAX_RECALLED_CHARACTERS = 4000  # more comes back as a paste's label
@@ -37,6 +43,11 @@ class Composer:
         self._session = session
         self._display = display
         self._submit = submit
+        self.vim: Vim | None = None
+        if session.settings.terminal.vim:
+            from treadle.tui import vim
+
+            self.vim = vim.Vim(self.editor)
         self._back = 0  # how far into the history the text is from
         self._draft = ""
 
@@ -51,11 +62,19 @@ class Composer:
         text = self.editor.value
         self._back = 0
         self._show("")
+        if self.vim:
+            self.vim.normal = False
         if text.strip():
             self.history.add(text)
         return text
 
     def press(self, key: Key) -> None:
+        for each in self.vim.press(key) if self.vim else [key]:
+            self._press(each)
+        if self.vim and self.vim.normal:
+            self.completion.dismiss()
+
+    def _press(self, key: Key) -> None:
         if self.completion.offers and self._press_menu(key):
             return
         editor = self.editor
@@ -65,6 +84,8 @@ class Composer:
             self._send()
         elif key.name == "c-r":
             self._search()
+        elif key.name == "c-v":
+            self._display.spawn(self._paste_image())
         elif key.name == "c-g":
             self._display.spawn(edit_outside(editor, self._display))
         elif key.name == "paste" and (image := _dropped_image(key.text)):
@@ -91,7 +112,10 @@ class Composer:
         title = Text("shell", colour) if text.startswith("!") else None
         rows = [fit(each, width) for each in hang(("> ", "chosen"), frame.rows)]
         line, cell = frame.cursor or (0, 0)
-        return Frame([rule(width, colour, title), *rows, rule(width, colour)], (line + 1, cell + 2))
+        mode = Text("NORMAL", "accent") if self.vim and self.vim.normal else None
+        return Frame(
+            [rule(width, colour, title), *rows, rule(width, colour, mode)], (line + 1, cell + 2)
+        )
 
     def menu(self, width: int, height: int) -> Rows:
         items = [(offer.label, offer.detail) for offer in self.completion.offers]
@@ -114,6 +138,14 @@ class Composer:
         else:
             return False
         return True
+
+    async def _paste_image(self) -> None:
+        from treadle.tui.desktop import paste_image
+
+        try:
+            self.editor.insert_image(mention_of(str(await paste_image())))
+        except (TreadleError, OSError) as error:
+            self._display.print(notice(describe_error(error), "error", self._display.width))
 
     def _send(self) -> None:
         if self.editor.text.strip():

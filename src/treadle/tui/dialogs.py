@@ -16,6 +16,7 @@ from treadle.tui.lines import (
     INDENT,
     Rows,
     fit,
+    fold,
     hang,
     hints,
     indent,
@@ -56,7 +57,7 @@ class _Panel(Dialog[T]):
 
     def _around(self, controls: Frame, width: int, height: int) -> Frame:
         if self._laid_out[0] != width:
-            self._laid_out = width, self._body(width)
+            self._laid_out = width, [piece for r in self._body(width) for piece in fold(r, width)]
         waiting = f"  {self._display.waiting} more waiting" if self._display.waiting else ""
         title = row((one_line(self._title), "bold"), (waiting, "muted"))
         head = rule(width, self._colour, title)
@@ -70,7 +71,10 @@ class _Panel(Dialog[T]):
 
 
 class Picker(_Panel[str]):
-    """Answers with a choice's `arguments`. Few choices are numbered; many are searched."""
+    """Answers with a choice's `arguments`. Few choices are numbered; many are searched.
+
+    With `multiple`, Space or a number ticks a choice, and the arguments are joined with spaces.
+    """
 
     def __init__(
         self,
@@ -82,11 +86,15 @@ class Picker(_Panel[str]):
         back: str = "cancel",
         search: bool = False,
         colour: str = "accent",
+        multiple: bool = False,
     ) -> None:
         super().__init__(display, title, body, colour)
+        self._ticked: set[int] | None = set() if multiple else None
         self._all = self._choices = choices
         self._index = next((i for i, choice in enumerate(choices) if choice.current), 0)
-        self._search = Editor() if search or len(choices) > MAX_NUMBERED else None
+        self._search = (
+            Editor() if search or (len(choices) > MAX_NUMBERED and not multiple) else None
+        )
         self._back = back
 
     def press(self, key: Key) -> None:
@@ -94,7 +102,15 @@ class Picker(_Panel[str]):
         if key.name in _BACK:
             self.close(None)
         elif key.name == "enter" and total:
-            self.close(self._choices[self._index].arguments)
+            picked = sorted(self._ticked or [self._index])
+            self.close(" ".join(self._choices[index].arguments for index in picked))
+        elif key.name == "text" and self._ticked is not None:
+            for character in key.text:
+                if character in map(str, range(1, total + 1)):
+                    self._index = int(character) - 1
+                    self._ticked ^= {self._index}
+                elif character == " ":
+                    self._ticked ^= {self._index}
         elif key.name in _STEPS and total:
             self._index = (self._index + _STEPS[key.name]) % total
         elif key.name in _PAGES and total:
@@ -108,7 +124,8 @@ class Picker(_Panel[str]):
             self.close(self._choices[int(key.text) - 1].arguments)
 
     def render(self, width: int, height: int) -> Frame:
-        keys = ("↑↓ select", "enter confirm", f"esc {self._back}")
+        tick = "" if self._ticked is None else "space tick"
+        keys = ("↑↓ select", tick, "enter confirm", f"esc {self._back}")
         # The same rows either way, so that nothing jumps when the keys start to count.
         foot = [each if self.armed else Text() for each in hints(*keys, width=width)]
         if self._search is None:
@@ -125,6 +142,8 @@ class Picker(_Panel[str]):
     def _numbered(self, width: int) -> list[Rows]:
         """The rows of each choice, uncut: a detail may be what the person agrees to."""
         labels = [one_line(choice.label) + " ✓" * choice.current for choice in self._choices]
+        if self._ticked is not None:
+            labels = [f"[{' x'[i in self._ticked]}] {label}" for i, label in enumerate(labels)]
         details = [plain(choice.detail, "muted") for choice in self._choices]
         column = max(map(cell_len, labels)) + 2
         beside = width - column - 5 >= min(30, max(detail.cell_len for detail in details))

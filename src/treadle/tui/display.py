@@ -10,7 +10,7 @@ from rich.text import Text
 
 from treadle.errors import describe_error
 from treadle.tui.keys import Key
-from treadle.tui.lines import Rows
+from treadle.tui.lines import Rows, one_line
 from treadle.tui.screen import Frame, Screen
 from treadle.tui.terminal import Terminal, suspend
 from treadle.tui.theme import chosen_background, hinted_background
@@ -42,6 +42,7 @@ class Dialog(View, Generic[T]):
     def __init__(self) -> None:
         self.answer: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
         self.armed = True  #: false while keys could still have been meant for something else
+        self.urgent = False  #: the work waits for its answer
 
     def close(self, answer: T | None) -> None:
         if not self.answer.done():
@@ -53,6 +54,8 @@ class Display:
         self.base: View | None = None
         self.abort: Callable[[], object] | None = None  #: while set, this is what Ctrl+C does
         self.lent = False  #: another program has the terminal
+        self.title: Callable[[], str] | None = None  #: gives the terminal's title at each frame
+        self.notifies = False  #: a desktop notification comes with the bell
         self._terminal = terminal
         self._screen = Screen(terminal.write)
         self._dialogs: list[Dialog[Any]] = []
@@ -92,8 +95,28 @@ class Display:
     def continues(self, group: str | None) -> bool:
         return group is not None and group == self._group
 
-    def bell(self) -> None:
+    @property
+    def asking(self) -> bool:
+        """Whether a dialog that came unasked waits for its answer."""
+        return any(dialog.urgent and not dialog.answer.done() for dialog in self._dialogs)
+
+    def bell(self, news: str = "") -> None:
+        """Ring, and if notifications are on, send `news` as one."""
         self._terminal.write("\a")
+        if news and self.notifies:
+            from treadle.tui.desktop import notify
+
+            self.spawn(notify(news, self._terminal.write))
+
+    async def copy(self, text: str) -> bool:
+        """Put text on the clipboard. False if only the terminal can know whether that worked."""
+        from treadle.tui.desktop import copy_text
+
+        return await copy_text(text, self._terminal.write)
+
+    def type_ahead(self, data: bytes) -> None:
+        """Take as typed what the program that had the terminal left unread."""
+        self._terminal.type_ahead(data)
 
     def ask(self, dialog: Dialog[T], *, first: bool = False) -> asyncio.Future[T | None]:
         """Show a dialog after those that are open, or with `first`, in front of them."""
@@ -146,6 +169,8 @@ class Display:
         self._painted = asyncio.get_running_loop().time()
         if self.lent or self._closed:
             return
+        if self.title:
+            self._terminal.show_title(one_line(self.title(), 120))
         size = self._terminal.size
         dialog = self._front()
         self._arm(dialog)

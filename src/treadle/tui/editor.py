@@ -15,7 +15,7 @@ from treadle.tui.screen import Frame
 MAX_UNDO = 200
 LONG_PASTE_LINES = 10
 LONG_PASTE_CHARACTERS = 1000
-PASTED = r"\[Pasted #\d+, [\d,]+ (?:lines|characters)\]"
+PASTED = r"\[(?:Pasted #\d+, [\d,]+ (?:lines|characters)|Image #\d+)\]"
 _FLAG = "[\U0001f1e6-\U0001f1ff]{2}"
 
 
@@ -25,6 +25,7 @@ class Editor:
         self.cursor = len(text)
         self._pastes: dict[str, str] = {}
         self._undo: list[tuple[str, int]] = []
+        self._in_step = self._step_has_edits = False
         self._killed = ""
         self._width = 80
 
@@ -37,12 +38,33 @@ class Editor:
         self.replace(0, len(self.text), text)
 
     def replace(self, start: int, end: int, text: str) -> None:
-        self._undo = [*self._undo[-MAX_UNDO:], (self.text, self.cursor)]
+        if not self._step_has_edits:
+            self._undo = [*self._undo[-MAX_UNDO:], (self.text, self.cursor)]
+        self._step_has_edits = self._in_step
         self.text = self.text[:start] + text + self.text[end:]
         self.cursor = start + len(text)
 
     def insert(self, text: str) -> None:
         self.replace(self.cursor, self.cursor, text)
+
+    def begin_step(self) -> None:
+        """Have one undo take back all edits from here to `end_step`."""
+        self._in_step = True
+        self._step_has_edits = False
+
+    def end_step(self) -> None:
+        self._in_step = self._step_has_edits = False
+
+    def undo(self) -> None:
+        if self._undo:
+            self.text, self.cursor = self._undo.pop()
+
+    def insert_image(self, mention: str) -> None:
+        """It stands in the box as a short label."""
+        label = f"[Image #{len(self._pastes) + 1}]"
+        self._pastes[label] = mention
+        follows_a_word = self.text[: self.cursor][-1:].strip()
+        self.insert(f"{' ' * bool(follows_a_word)}{label} ")
 
     def paste(self, text: str) -> None:
         """A long one stands in the box as a label, which keeps the box small and quick."""
@@ -70,8 +92,8 @@ class Editor:
             self.replace(start, end, "")
         elif name == "c-y":
             self.insert(self._killed)
-        elif name == "c-_" and self._undo:
-            self.text, self.cursor = self._undo.pop()
+        elif name == "c-_":
+            self.undo()
         elif name in ("up", "c-p", "down", "c-n"):
             return self._move_rows(-1 if name in ("up", "c-p") else 1)
         else:

@@ -53,6 +53,10 @@ class Home(View):
         elif key.name == "escape":
             if self.composer.completion.offers or showed_keys:
                 self.composer.completion.dismiss()
+                if self.composer.vim and not empty:
+                    self.composer.press(key)
+            elif self._leaves_insert_mode():
+                self.composer.press(key)
             else:
                 self._press_escape(repeated)
         elif key.name == "c-d" and empty:
@@ -82,6 +86,16 @@ class Home(View):
         box.animated = activity.animated or waits > 0
         return box.below([*activity.rows, Text()])
 
+    def _leaves_insert_mode(self) -> bool:
+        """With Vim's keys Esc does that first, unless there is only a turn to interrupt."""
+        vim = self.composer.vim
+        if vim is None:
+            return False
+        if vim.normal:
+            vim.press(Key("escape"))  # it drops a command that is half typed
+            return False
+        return bool(self.composer.editor.text) or not self._actions.working
+
     def _press_ctrl_c(self, repeated: bool) -> None:
         if self._actions.working:
             self._actions.interrupt()
@@ -93,6 +107,8 @@ class Home(View):
         if self._actions.working:
             self._actions.interrupt()
         elif self.composer.editor.text:
+            if self.composer.vim:
+                return  # there, Esc is pressed out of habit
             self._twice("escape", "clear", repeated, self.composer.take)
         elif self._session.conversation.messages:
             self._twice("escape", "rewind", repeated, lambda: self._actions.submit("/rewind"))

@@ -1,18 +1,25 @@
-"""Markdown as rows. Nothing is padded, so the scrollback copies and rewraps cleanly."""
+"""Markdown as rows. Nothing is padded, so the scrollback copies and rewraps cleanly.
+
+Code and addresses are never broken. A row that holds a long one is wider than asked for, and is
+left for the terminal to wrap, so that it copies as one line and a link can be clicked.
+"""
 
 import itertools
+import re
 
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode as Node
+from rich.cells import cell_len
 from rich.text import Text
 
-from treadle.tui.lines import INDENT, Rows, fold, hang, indent, plain, row, rule, wrap
+from treadle.tui.lines import INDENT, Rows, hang, indent, plain, row, rule, wrap
 from treadle.tui.theme import colourless
 
 # `List<T>` is text, and a link's definition may come long after the link has been printed.
 _PARSER = MarkdownIt("js-default", {"maxNesting": 20}).disable("reference")
 _INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline"}
 MIN_COLUMN_CELLS = 12
+_KEPT_SPACE = "\ufdd0"  # a noncharacter, which stands in for a space where no row may end
 
 
 def parse(source: str) -> list[Node]:
@@ -25,11 +32,12 @@ def render(node: Node, width: int) -> Rows:
     width = max(width, 8)
     match node.type:
         case "paragraph":
-            return wrap(_inline(node), width)
+            lines = _inline(node).split("\n", allow_blank=True)
+            return [each for line in lines for each in _wrap_around_code(line, width)]
         case "heading":
             return wrap(_inline(node, "chosen" if node.tag in ("h1", "h2") else "bold"), width)
         case "fence" | "code_block":
-            return code_rows(node.content.removesuffix("\n").split("\n"), node.info, width)
+            return code_rows(node.content.removesuffix("\n").split("\n"), node.info)
         case "list_item":
             mark = f"{node.info}{node.markup} " if node.info else "• "
             return hang((mark, "muted"), _children(node, width - len(mark)) or [Text()])
@@ -42,12 +50,33 @@ def render(node: Node, width: int) -> Rows:
     return _children(node, width)
 
 
-def code_rows(lines: list[str], info: str, width: int, skip: int = 0) -> Rows:
+def code_rows(lines: list[str], info: str, skip: int = 0) -> Rows:
     """The first `skip` lines only tell the highlighter what came before."""
     from treadle.tui.highlight import highlight
 
     coloured = highlight(lines, language=next(iter(info.split()), ""))[skip:]
-    return indent(piece for line in coloured for piece in fold(line, width - len(INDENT)))
+    return indent(coloured)
+
+
+def _wrap_around_code(line: Text, width: int) -> Rows:
+    """Break between words, but not inside inline code, an address or a path."""
+    characters = list(line.plain)
+    for start, end, style in line.spans:
+        if style == "code":
+            characters[start:end] = line.plain[start:end].replace(" ", _KEPT_SPACE)
+    line.plain = "".join(characters)
+    rows: Rows = []
+    start = 0
+    for word in re.finditer("[^ ]+ *", line.plain):
+        # Prose in a script that has no spaces is one long word too, and may break anywhere.
+        if cell_len(word[0].rstrip()) > width and re.search(f"[!-~]{{20}}|{_KEPT_SPACE}", word[0]):
+            rows += wrap(line[start : word.start()], width) if word.start() > start else []
+            rows.append(line[word.start() : word.start() + len(word[0].rstrip())])
+            start = word.end()
+    rows += wrap(line[start:] if start else line, width) if start < len(line) or not rows else []
+    for each in rows:
+        each.plain = each.plain.replace(_KEPT_SPACE, " ")
+    return rows
 
 
 def _children(node: Node, width: int) -> Rows:

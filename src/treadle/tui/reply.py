@@ -6,7 +6,7 @@ from rich.text import Text
 
 from treadle.tui import messages
 from treadle.tui.display import Display
-from treadle.tui.lines import INDENT, Rows
+from treadle.tui.lines import INDENT, Rows, fold
 
 if TYPE_CHECKING:
     from treadle.tui.streaming import MarkdownStream
@@ -51,6 +51,7 @@ class Reply:
             return []
         if self._preview is None or self._preview[0] != width:
             rows = messages.reply(self._stream.preview(width - len(INDENT)), not self._printed)
+            rows = [piece for each in rows for piece in fold(each, width)]
             self._preview = width, [Text(), *rows] if rows and not self._printed else rows
         return self._preview[1][-height:]
 

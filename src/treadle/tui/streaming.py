@@ -49,14 +49,14 @@ class MarkdownStream:
         """The unfinished rest, as it would look if it ended here."""
         if self._fence:
             closing = not self._pending.strip("`~ ")
-            return [] if closing else self._code([self._pending], width)
+            return [] if closing else self._code([self._pending])
         return self._rows(parse(self._pending), self._pending.split("\n"), width)
 
     def _settle(self, width: int) -> Rows:
         rows: Rows = []
         while "\n" in self._pending:
             in_fence = self._fence is not None
-            rows += self._take_code(width) if in_fence else self._take_blocks(width)
+            rows += self._take_code() if in_fence else self._take_blocks(width)
             if in_fence == (self._fence is not None):
                 break
         return rows
@@ -86,13 +86,13 @@ class MarkdownStream:
         self._pending = "\n".join([*lines[taken:], rest])
         return [*rows, Text()] if fence and self.started else rows
 
-    def _take_code(self, width: int) -> Rows:
+    def _take_code(self) -> Rows:
         fence = self._fence
         assert fence is not None
         *lines, rest = self._pending.split("\n")
         closing = re.compile(rf" {{0,3}}{fence.marker}{fence.marker[0]}*\s*")
         end = next((i for i, line in enumerate(lines) if closing.fullmatch(line)), len(lines))
-        rows = self._code(lines[:end], width) if end else []
+        rows = self._code(lines[:end]) if end else []
         self.started |= bool(rows)
         fence.context += lines[:end]
         if len(fence.context) > MAX_CONTEXT_LINES:
@@ -114,11 +114,11 @@ class MarkdownStream:
         self.started = True
         return rows
 
-    def _code(self, lines: list[str], width: int) -> Rows:
+    def _code(self, lines: list[str]) -> Rows:
         fence = self._fence
         assert fence is not None
         lines = [re.sub(f"^ {{0,{fence.margin}}}", "", line) for line in fence.context + lines]
-        return code_rows(lines, fence.info, width, skip=len(fence.context))
+        return code_rows(lines, fence.info, skip=len(fence.context))
 
     def _rows(self, blocks: list[Node], lines: list[str], width: int) -> Rows:
         rows: Rows = []

@@ -19,6 +19,8 @@ _RESTORE = "\x1b[0m\x1b[?2004l\x1b[?7h\x1b[?25h"
 # Every terminal answers the second query, so one that ignores the first is not waited for.
 _ASK_BACKGROUND = "\x1b]11;?\x1b\\\x1b[c"
 ANSWER_SECONDS = 0.15
+_SAVE_TITLE = "\x1b[22;2t"
+_RESTORE_TITLE = "\x1b]2;\x1b\\\x1b[23;2t"  # emptied first, for terminals that save none
 
 
 class Terminal:
@@ -33,6 +35,7 @@ class Terminal:
         self._escape: asyncio.TimerHandle | None = None
         self._answered = asyncio.Event()
         self._held = contextlib.ExitStack()
+        self._title: str | None = None  # ours, while it is shown
 
     @property
     def size(self) -> os.terminal_size:
@@ -56,9 +59,20 @@ class Terminal:
         loop = asyncio.get_running_loop()
         self._held.enter_context(raw_mode(self._input))
         self._held.callback(self.write, _RESTORE)
+        self._held.callback(self._restore_title)
         self.write(_BRACKETED_PASTE)
         loop.add_reader(self._input, self._read)
         self._held.callback(loop.remove_reader, self._input)
+
+    def show_title(self, title: str) -> None:
+        """Until `release`, which brings back the title that the terminal had."""
+        if title != self._title:
+            self.write(f"{_SAVE_TITLE * (self._title is None)}\x1b]2;{title}\x1b\\")
+            self._title = title
+
+    def type_ahead(self, data: bytes) -> None:
+        """Take these bytes as typed, such as those that another program left unread."""
+        self._deliver(self._keys.feed(self._characters.decode(data)))
 
     def release(self) -> None:
         self._held.close()
@@ -77,6 +91,11 @@ class Terminal:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._answered.wait(), ANSWER_SECONDS)
 
+    def _restore_title(self) -> None:
+        if self._title is not None:
+            self._title = None
+            self.write(_RESTORE_TITLE)
+
     def _read(self) -> None:
         loop = asyncio.get_running_loop()
         try:
@@ -91,7 +110,7 @@ class Terminal:
             return
         if self._escape:
             self._escape.cancel()
-        self._deliver(self._keys.feed(self._characters.decode(data)))
+        self.type_ahead(data)
         if self._keys.unfinished:
             self._escape = loop.call_later(ESCAPE_SECONDS, self._deliver, self._keys.flush())
 
