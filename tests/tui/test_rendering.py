@@ -175,7 +175,7 @@ async def shown_for(project, *events):
         display = Display(paper := Paper())
         display.base = feed = Feed(session, display)
         for event in events:
-            feed.hear(event)
+            feed.on_event(event)
             display.paint()
         return paper.text.strip()
 
@@ -235,3 +235,18 @@ def test_a_long_address_in_a_notice_stays_in_one_piece():
     address = "https://example.org/?state=" + "x" * 80
     rows = notice(f"Open {address} to sign in.", "info", 40)
     assert [row.plain for row in rows] == ["· Open", address, "  to sign in."]
+
+
+@pytest.mark.parametrize("shape", ["```sh\n{}\n```", "Run `{}` now.", "- First `{}`, then rest"])
+@pytest.mark.parametrize("words", [4, 30])
+def test_a_command_is_never_broken_into_rows(shape, words):
+    command = "curl" + " --retry" * words
+    rows = streamed(shape.format(command), random.Random(words))
+    assert any(command in row.plain for row in rows)
+    assert all(row.cell_len <= 40 for row in rows if command not in row.plain)
+
+
+def test_an_address_is_never_broken_but_prose_without_spaces_is():
+    address = "https://example.org/" + "part/" * 25
+    rows = markdown_rows(f"See {address} or [this]({address}). {'東京' * 30}", 40)
+    assert [row.plain.strip("().") for row in rows if row.cell_len > 40] == [address, address]
