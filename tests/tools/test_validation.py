@@ -159,7 +159,7 @@ SCHEMA = {
         ({"amount": 1, "lines": [{}]}, "`lines[0].sku` is missing"),
         ({"amount": 1, "pair": ["a", "b"]}, "`pair[1]`"),
         ({"amount": 1, "extra": 1}, "'extra' was unexpected"),
-        ({"amount": 1, "note": None}, '{"amount":1}'),
+        ({"amount": 1, "note": None}, '{"amount":1,"note":null}'),
     ],
 )
 async def test_a_plain_schema_is_enforced(arguments, said):

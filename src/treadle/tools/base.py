@@ -25,7 +25,7 @@ from treadle.tools.declaration import (
     read_subject,
     usual_subject,
 )
-from treadle.tools.json_schema import drop_unwanted_nulls, faults
+from treadle.tools.json_schema import faults
 
 DEFAULT_TIMEOUT = 300.0
 MAX_OUTPUT_CHARACTERS = 100_000
@@ -168,14 +168,8 @@ class Tool:
         self._check_arguments(call.input)
 
     def _check_arguments(self, arguments: Json) -> None:
-        if found := faults(self._as_given(arguments), self.parameters):
+        if found := faults(arguments, self.parameters):
             raise ToolError(f"Invalid arguments: {'; '.join(found)}.\nCall {self.name} again.")
-
-    def _as_given(self, arguments: Json) -> Json:
-        """A copy for the handler, which may change it."""
-        given = copy.deepcopy(arguments)
-        drop_unwanted_nulls(given, self.parameters)
-        return given
 
     async def run(self, call: ToolUse, ctx: RunContext) -> ToolOutput:
         """Run a checked call. A failure is a result; only cancellation propagates."""
@@ -199,7 +193,7 @@ class Tool:
         return msgspec.structs.replace(output, text=clip(output.text, MAX_OUTPUT_CHARACTERS))
 
     async def _call_handler(self, call: ToolUse, ctx: RunContext) -> Any:
-        result = self.handler(self._as_given(call.input), ctx)
+        result = self.handler(copy.deepcopy(call.input), ctx)
         return await result if inspect.isawaitable(result) else result
 
 

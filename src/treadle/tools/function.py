@@ -1,6 +1,5 @@
 """`@tool`: a tool from a function's signature and docstring."""
 
-import copy
 import functools
 import types
 from collections.abc import Callable
@@ -78,9 +77,6 @@ class FunctionTool(Tool, Generic[P, R]):
 
     def _check_arguments(self, arguments: Json) -> None:
         self._parse(arguments)
-
-    def _as_given(self, arguments: Json) -> Json:
-        return copy.deepcopy(arguments)
 
     def _read_signature(self, tool_name: str, notes: dict[str, str]) -> Json:
         schema: Json = {"type": "object", "properties": {}, "required": []}

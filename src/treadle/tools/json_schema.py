@@ -1,7 +1,10 @@
 """Checking a call's arguments against a plain JSON Schema."""
 
+import copy
+import functools
 import itertools
 import logging
+import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -29,21 +32,22 @@ _log = logging.getLogger(__name__)
 
 
 def faults(value: Any, schema: Json) -> list[str]:
-    """A line for each place where `value` does not fit, ten at most."""
-    return [_describe(error) for error in _errors(value, schema)[:MAX_FAULTS]]
+    """A line for each place where `value` does not fit, ten at most.
+
+    A property that may not be null counts as not given if it is, as strict models mean it.
+    """
+    errors = _errors(value, schema)
+    if nulls := [error.absolute_path for error in errors if _is_null_property(error)]:
+        value = copy.deepcopy(value)
+        for *parents, key in nulls:
+            functools.reduce(operator.getitem, parents, value).pop(key, None)
+        errors = _errors(value, schema)
+    return [_describe(error) for error in errors[:MAX_FAULTS]]
 
 
-def drop_unwanted_nulls(arguments: Json, schema: Json) -> None:
-    """Remove each property that is null and may not be: models send that for "not given"."""
-    if not _has_null(arguments):
-        return
-    for error in _errors(arguments, schema):
-        *parents, key = list(error.absolute_path) or [0]
-        if error.instance is None and isinstance(key, str):
-            holder: Any = arguments
-            for part in parents:
-                holder = holder[part]
-            holder.pop(key, None)
+def _is_null_property(error: "ValidationError") -> bool:
+    path = error.absolute_path
+    return error.instance is None and bool(path) and isinstance(path[-1], str)
 
 
 def _errors(value: Any, schema: Json) -> list["ValidationError"]:
@@ -88,13 +92,3 @@ def _describe(error: "ValidationError") -> str:
 
 def _path(parts: Iterable[str | int]) -> str:
     return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in parts).removeprefix(".")
-
-
-def _has_null(value: Any) -> bool:
-    waiting = [value]
-    while waiting:
-        item = waiting.pop()
-        if item is None:
-            return True
-        waiting += item.values() if isinstance(item, dict) else item if type(item) is list else ()
-    return False
