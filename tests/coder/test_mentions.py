@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.sessions import scripted_session, write
-from treadle.coder.mentions import MAX_MENTIONS, attach_mentions, find_mentions, mention_of
+from treadle.coder.mentions import MAX_MENTIONS, find_mentions, mention_of
 from treadle.coder.project import Workspace
 
 
@@ -21,29 +21,34 @@ def test_only_what_exists_is_a_mention(project, text, found):
     assert [str(each) for each in find_mentions(text, Workspace(project, project))] == found
 
 
+async def entered(project, text, **options):
+    """What the input becomes, and the warnings about it."""
+    async with scripted_session(project, **options) as session:
+        answer = await session.interpret(text)
+        return answer, [notice.text for notice in session.take_notices()]
+
+
 async def test_a_range_attaches_only_its_lines(project):
     write(project / "a.txt", "one\ntwo\nthree\nfour\n")
-    async with scripted_session(project) as session:
-        result = await attach_mentions("@a.txt#L2-3 @a.txt#L9", session)
-    (block,) = result.blocks
+    answer, problems = await entered(project, "@a.txt#L2-3 @a.txt#L9")
+    _, block = answer.turn.blocks
     assert block.source == "note"
     assert "2|two\n3|three\n" in block.text
     assert "four" not in block.text
-    assert "the last line is 4" in result.problems[0]
+    assert "the last line is 4" in problems[0]
 
 
 async def test_a_denied_file_is_left_out_with_or_without_a_range(project):
     write(project / "private.txt", "hush")
-    async with scripted_session(project, deny=("read(private.txt)",)) as session:
-        result = await attach_mentions("@private.txt @private.txt#L1 @README.md", session)
-    assert [str(each) for each in result.attached] == ["README.md"]
-    assert len(result.problems) == 2
-    assert "hush" not in str(result)
+    text = "@private.txt @private.txt#L1 @README.md"
+    answer, problems = await entered(project, text, deny=("read(private.txt)",))
+    assert answer.attached == ["README.md"]
+    assert len(problems) == 2
+    assert "hush" not in str([answer, problems])
 
 
 async def test_the_number_of_attachments_is_bounded(project):
     names = [write(project / f"f{n}", "x").name for n in range(MAX_MENTIONS + 1)]
-    async with scripted_session(project) as session:
-        result = await attach_mentions(" ".join(map(mention_of, names)), session)
-    assert len(result.attached) == MAX_MENTIONS
-    assert result.problems == [f"Only the first {MAX_MENTIONS} mentions are attached."]
+    answer, problems = await entered(project, " ".join(map(mention_of, names)))
+    assert len(answer.attached) == MAX_MENTIONS
+    assert problems == [f"Only the first {MAX_MENTIONS} mentions are attached."]

@@ -105,7 +105,7 @@ def test_leaving_says_how_to_resume_and_resuming_shows_the_end(start, model):
     assert IDLE not in first.text
 
     second = start(*re.search(r"treadle (--resume \w+)$", first.text)[1].split())
-    assert "> What is this?\n\n✓ Read README.md  1 line\n\n● It is a demo." in second.text
+    assert "> What is this?\n\n✓ Read README.md\n\n● It is a demo." in second.text
     second.send(UP)
     second.enter(ctrl("u") + "/new")
     second.wait_for("Started a new session.", IDLE)

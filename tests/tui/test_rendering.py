@@ -9,6 +9,7 @@ from tests.support.terminal import Paper
 from treadle.llm import Message, Notice, TextDelta, ThinkingDelta, Usage
 from treadle.runner.batch import OUTCOME_UNKNOWN
 from treadle.runner.events import AssistantMessage, Compacted, ToolEnd, ToolProgress, ToolStart
+from treadle.tools import CallView
 from treadle.tui.diffs import diff_rows, diff_stat
 from treadle.tui.display import Display
 from treadle.tui.feed import Feed
@@ -198,8 +199,8 @@ async def test_the_stored_reply_wins_over_its_preview(project):
 
 
 async def test_only_a_command_that_was_interrupted_is_shown_so(project):
-    start = ToolStart("1", "bash", {"command": "make"})
-    stopped = ToolEnd("1", "bash", OUTCOME_UNKNOWN, True)
+    start = ToolStart("1", "bash", {"command": "make"}, CallView("execute", "Bash", "make"))
+    stopped = ToolEnd("1", "bash", OUTCOME_UNKNOWN, True, outcome="interrupted")
     assert await shown_for(project, start, stopped) == "✗ Bash make  interrupted"
     words = "Interrupted builds: 0"
     ended = (ToolProgress(id="1", text=words), ToolEnd("1", "bash", words, False))

@@ -9,48 +9,36 @@ from treadle.coder.project import Workspace
 from treadle.llm import Json
 from treadle.llm.text import escape_controls, strip_controls
 from treadle.session.words import one_line
-
-_KINDS = {
-    "read": "read",
-    "write": "edit",
-    "edit": "edit",
-    "bash": "execute",
-    "grep": "search",
-    "glob": "search",
-    "lsp": "search",
-    "web_search": "search",
-    "web_fetch": "fetch",
-    "todo": "think",
-    "task": "think",
-    "exit_plan_mode": "switch_mode",
-}
-_SUBJECTS = ("pattern", "path", "url", "query", "name", "prompt", "id")
+from treadle.tools import CallView
 
 
-def describe_call(name: str, arguments: Json, workspace: Workspace, agent: str | None) -> Json:
+def describe_call(
+    name: str, view: CallView, arguments: Json, workspace: Workspace, agent: str | None
+) -> Json:
     """The fields that a call has from its start."""
-    subject = next((arguments[key] for key in _SUBJECTS if key in arguments), "")
-    title = one_line(f"{name} {subject}")
-    if name == "bash" and isinstance(command := arguments.get("command"), str):
-        title = escape_controls(command)  # whole, since a person approves what the title shows
+    title = one_line(f"{name} {view.subject}")
+    if view.kind == "execute":
+        title = escape_controls(view.subject)  # whole, since a person approves what the title shows
     fields: Json = {
         "title": f"[{agent}] {title}" if agent else title,
-        "kind": _KINDS.get(name, "other"),
+        "kind": "think" if view.kind == "delegate" else view.kind,  # the rest are the protocol's
         "raw_input": arguments,
     }
-    if path := file_of(name, arguments, workspace, agent):
+    if path := file_of(view, workspace, agent):
         line = arguments.get("offset")
         known_line = line if isinstance(line, int) and 0 < line < 2**32 else None
         fields["locations"] = [schema.ToolCallLocation(path=path, line=known_line)]
     return fields
 
 
-def file_of(name: str, arguments: Json, workspace: Workspace, agent: str | None) -> str | None:
-    """None for a child's call too: it may work in a worktree, where the path means another file."""
-    path = arguments.get("path")
-    if agent or name not in ("read", "write", "edit") or not isinstance(path, str) or "\0" in path:
+def file_of(view: CallView, workspace: Workspace, agent: str | None) -> str | None:
+    """The one file that a call reads or changes.
+
+    None for a child's call: it may work in a worktree, where the path means another file.
+    """
+    if agent or view.kind == "search" or len(view.paths) != 1 or "\0" in view.paths[0]:
         return None
-    return str(workspace.resolve(path))
+    return str(workspace.resolve(view.paths[0]))
 
 
 def markdown(text: str) -> schema.ContentToolCallContent:

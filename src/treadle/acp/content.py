@@ -41,6 +41,11 @@ def words_of(prompt: Sequence[ContentBlock], session: CodingSession) -> str:
     return words
 
 
+def paths_of(prompt: Sequence[ContentBlock]) -> list[str]:
+    """The local files that the editor has linked or embedded."""
+    return [path for part in prompt if (path := _local_path(_uri(part) or ""))]
+
+
 async def attachments_of(
     prompt: Sequence[ContentBlock], session: CodingSession, warn: Callable[[str], None]
 ) -> list[Block]:

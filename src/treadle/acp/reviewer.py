@@ -28,7 +28,8 @@ class EditorReviewer(Reviewer):
     async def review(self, request: ReviewRequest) -> Review:
         call = (request.action, request.payload)
         fields = self._updates.show_call(request.step, *call, request.agent, "pending")
-        path = calls.file_of(*call, self._session.workspace, request.agent)
+        view = self._session.parts.view_call(*call)
+        path = calls.file_of(view, self._session.workspace, request.agent)
         options = _options(request)
         await self._outbox.flush()
         try:

@@ -9,7 +9,7 @@ from acp import Client, schema
 from msgspec.structs import replace
 
 from treadle.acp.calls import fenced
-from treadle.acp.content import ContentBlock, attachments_of, words_of
+from treadle.acp.content import ContentBlock, attachments_of, paths_of, words_of
 from treadle.acp.outbox import Outbox
 from treadle.acp.reviewer import EditorReviewer
 from treadle.acp.updates import EDITORS_OWN, Updates
@@ -21,7 +21,7 @@ from treadle.coder.session import CodingSession, SessionBusyError
 from treadle.coder.store import Store
 from treadle.coder.turn import Turn
 from treadle.errors import ConfigError, TreadleError
-from treadle.llm import Event, Text
+from treadle.llm import Event
 from treadle.runner import Result
 from treadle.runner.events import Done, RunStart
 
@@ -101,9 +101,12 @@ class Thread:
         session = self.session
         words = words_of(prompt, self.session)
         self.updates.start_exchange()
-        turn: Turn | None = Turn([Text(words)] if words.strip() else [])
+        linked = paths_of(prompt)
         if command := session.command_in(words):
-            turn = await self._command(*command)
+            turn = await self._command(command[0], words, linked)
+        else:
+            await session.wait_idle()  # the files that it mentions may still be changing
+            turn = (await session.interpret(words, attached=linked)).turn
         if turn is None:
             return "end_turn"
         await session.wait_idle()
@@ -126,7 +129,7 @@ class Thread:
             with contextlib.suppress(SessionBusyError):  # a child's result woke the session first
                 return await self.session.run(turn)
 
-    async def _command(self, name: str, arguments: str) -> Turn | None:
+    async def _command(self, name: str, words: str, linked: list[str]) -> Turn | None:
         known = self.session.commands.get(name)
         if known and not known.while_busy:
             await self.session.wait_idle()
@@ -136,7 +139,7 @@ class Thread:
             self.updates.say(f"/{name} is not offered here: use the editor's list of sessions.")
             return None
         try:
-            answer = await self.session.command(name, arguments)
+            answer = await self.session.interpret(words, attached=linked)
         except TreadleError as error:
             self.updates.say(fenced(str(error)))
             return None

@@ -15,6 +15,7 @@ from treadle.llm import Event, Image, Json, Message, Text, Thinking, ToolResult,
 from treadle.llm.messages import new_id
 from treadle.llm.text import strip_controls
 from treadle.runner import events
+from treadle.tools import CallView
 
 #: Each update replaces a call's whole output, so live output is sent rarely, and only its end.
 PROGRESS_SECONDS = 0.2
@@ -46,7 +47,9 @@ class Updates:
     def on_event(self, event: Event) -> None:
         match event:
             case events.ToolStart():
-                self.show_call(event.id, event.name, event.input, event.agent, "in_progress")
+                self.show_call(
+                    event.id, event.name, event.input, event.agent, "in_progress", event.view
+                )
             case events.ToolProgress():
                 self._show_progress(event.id, event.text)
             case events.ToolEnd():
@@ -92,15 +95,22 @@ class Updates:
         self._send(schema.AvailableCommandsUpdate(available_commands=listed))
 
     def show_call(
-        self, call_id: str, name: str, arguments: Json, agent: str | None, status: str
+        self,
+        call_id: str,
+        name: str,
+        arguments: Json,
+        agent: str | None,
+        status: str,
+        view: CallView | None = None,
     ) -> Json:
         """Returns the fields that were sent."""
         workspace = self._session.workspace
-        fields = calls.describe_call(name, arguments, workspace, agent)
+        view = view or self._session.parts.view_call(name, arguments)
+        fields = calls.describe_call(name, view, arguments, workspace, agent)
         fields |= {"tool_call_id": call_id, "status": status}
         known = call_id in self._calls  # from when it was reviewed
         self._send(schema.ToolCallProgress(**fields) if known else schema.ToolCallStart(**fields))
-        self._calls[call_id] = _OpenCall(agent, calls.file_of(name, arguments, workspace, agent))
+        self._calls[call_id] = _OpenCall(agent, calls.file_of(view, workspace, agent))
         self._mid_text = False
         return fields
 

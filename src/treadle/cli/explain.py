@@ -1,13 +1,15 @@
 """`treadle explain`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from treadle.cli.root import MODES
 from treadle.llm.text import escape_controls
 
-_ARGUMENTS = {"bash": "command", "web_fetch": "url", "task": "agent", "skill": "name"}
+if TYPE_CHECKING:
+    from treadle.coder.config.rules import Rule
+    from treadle.tools import Tool
 
 
 @click.command()
@@ -27,33 +29,61 @@ def explain(tool: str, subject: str | None, unsandboxed: bool, **chosen: Any) ->
     treadle explain mcp__docs__search
     """
     from treadle.cli.launch import run_async
-    from treadle.coder.config.rules import EDIT_TOOLS, READ_TOOLS, parse_rule
+    from treadle.coder.config.rules import parse_rule
 
     named = parse_rule(tool, "deny", "TOOL")
-    if named is None or named.pattern or "*" in tool:
+    if named.pattern or "*" in tool:
         raise click.UsageError(f"{tool!r} is not the name of one of Treadle's tools.")
-    key = "path" if named.tool in (*READ_TOOLS, *EDIT_TOOLS) else _ARGUMENTS.get(named.tool)
-    if key and subject is None:
-        raise click.UsageError(f"{tool} needs a {key}, as one quoted argument.")
-    arguments = {key or "query": subject, "sandbox": not unsandboxed}
-    for line in run_async(_explain(named.tool, arguments, chosen)):
+    for line in run_async(_explain(named, subject, unsandboxed, chosen)):
         click.echo(escape_controls(line))
 
 
-async def _explain(tool: str, arguments: dict[str, Any], chosen: dict[str, Any]) -> list[str]:
-    from treadle.coder import CodingSession, Options, Project, access, sandbox
-    from treadle.coder.permissions import Permissions
+async def _explain(
+    named: "Rule", subject: str | None, unsandboxed: bool, chosen: dict[str, Any]
+) -> list[str]:
+    from treadle import coder
+    from treadle.coder import (
+        access,
+        agents,
+        files,
+        lsp,
+        permissions,
+        sandbox,
+        shell,
+        skills,
+        todo,
+        web,
+    )
+    from treadle.coder.extensions import install_extensions
 
     # Not a whole session, which would run hooks, start servers and leave a transcript.
-    async with CodingSession(Project(), Options(**chosen), None) as session:
-        for feature in (access, sandbox):
-            await feature.install(session)
-        ruling = await Permissions(session).rule(tool, arguments, session.workspace, thorough=True)
-    for warning in session.settings.warnings:
-        click.echo(f"treadle: {escape_controls(warning)}", err=True)
+    async with coder.CodingSession(coder.Project(), coder.Options(**chosen), None) as session:
+        features = (access, sandbox, files, shell, todo, agents, permissions, lsp, web, skills)
+        await install_extensions(session, features)
+        judge = session.get(permissions.Permissions)
+        await judge.check_rules()
+        tool = session.parts.find_tool(named.name) or session.parts.find_tool(named.tool)
+        if tool is None and not named.built_in:
+            raise click.UsageError(named.no_such_tool())
+        arguments = _arguments(tool, subject) | {"sandbox": not unsandboxed}
+        ruling = await judge.rule(tool or named.tool, arguments, session.workspace, thorough=True)
+    for notice in session.take_notices():
+        click.echo(f"treadle: {escape_controls(notice.text)}", err=True)
     lines = [f"{ruling.effect}: {ruling.reason}", f"Mode: {session.mode}"]
     if ruling.flag:
         lines.append(f"To run it without the question: {ruling.flag}")
-    if tool.startswith("mcp__") and ruling.effect != "allow" and "rule" not in ruling.reason:
+    if named.tool.startswith("mcp__") and ruling.routine:
         lines.append("If its server marks it read-only, it runs freely.")
     return lines
+
+
+def _arguments(tool: "Tool | None", subject: str | None) -> dict[str, Any]:
+    """The arguments of a call that has this subject."""
+    if tool is None or tool.subject is None:
+        return {}
+    key = (
+        tool.subject if isinstance(tool.subject, str) else next(iter(tool.parameters["properties"]))
+    )
+    if subject is None:
+        raise click.UsageError(f"{tool.name} needs a {key}, as one quoted argument.")
+    return {key: subject}

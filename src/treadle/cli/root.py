@@ -81,6 +81,7 @@ class _Root(click.Group):
 @click.option("--mode", type=click.Choice(MODES), help="What runs without asking.")
 @click.option("--allow", multiple=True, metavar="RULE", help="Allow calls: 'bash(pytest*)'.")
 @click.option("--deny", multiple=True, metavar="RULE", help="Deny calls: 'read(.env)'.")
+@click.option("--extension", "extensions", multiple=True, metavar="PATH", help="Load an extension.")
 @click.option("-c", "--continue", "resume_latest", is_flag=True, help="Resume the latest session.")
 @click.option("--resume", metavar="[ID]", help="Resume a session by name or id, or pick one.")
 @click.option("--fork", is_flag=True, help="Go on in a copy of the resumed session.")
@@ -129,11 +130,11 @@ def treadle(
         from treadle.cli.stdin import piped_text
         from treadle.headless import run_headless
 
-        prompt = "\n\n".join(part for part in (prompt, piped_text()) if part.strip())
-        if not prompt and not (until or options.resume or options.resume_latest):
+        piped = piped_text()
+        if not (prompt + piped).strip() and not (until or options.resume or options.resume_latest):
             raise click.UsageError("-p needs a prompt, as an argument or on standard input.")
         work = run_headless(
-            prompt, options, output=output or "text", until=until, attempts=attempts
+            prompt, options, output=output or "text", until=until, attempts=attempts, piped=piped
         )
     else:
         from treadle.tui import run_tui

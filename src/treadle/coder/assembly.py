@@ -25,6 +25,7 @@ from treadle.coder import (
     until,
     web,
 )
+from treadle.coder.extensions import install_extensions
 from treadle.coder.options import Options
 from treadle.coder.parallel import entering
 from treadle.coder.project import Project
@@ -32,8 +33,7 @@ from treadle.coder.prompt import GUIDANCE, Environment
 from treadle.coder.session import CodingSession
 from treadle.review import Reviewer
 
-# A feature may use the services of those before it. The order is also that of the prompt's parts,
-# the tools, the guardrails and the turn wrappers; features close in reverse.
+#: The built-in extensions. Each declares the order that it depends on; this list settles the rest.
 FEATURES = (
     entering,
     store,
@@ -78,8 +78,7 @@ async def open_session(
     try:
         await session.models.choose_default(session.options.model)
         session.parts.system += [GUIDANCE, Environment()]
-        for feature in FEATURES:
-            await feature.install(session)
+        await install_extensions(session, FEATURES)
         session.parts.tools += session.tasks.tools()
     except BaseException:
         await session.aclose()

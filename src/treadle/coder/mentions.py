@@ -2,9 +2,12 @@
 
 import os
 import re
+from collections.abc import Collection
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from treadle.coder.command import Answer
 from treadle.coder.files import Files
 from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
@@ -23,12 +26,6 @@ class Mention(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.path} (lines {self.lines[0]}-{self.lines[1]})" if self.lines else self.path
-
-
-class Attachments(Struct):
-    blocks: list[Block] = []  # to send after the prompt's text
-    attached: list[Mention] = []
-    problems: list[str] = []
 
 
 def mention_of(path: str) -> str:
@@ -51,19 +48,29 @@ def find_mentions(text: str, workspace: Workspace) -> list[Mention]:
     return list(dict.fromkeys(found))
 
 
-async def attach_mentions(text: str, session: CodingSession) -> Attachments:
-    """One that cannot be read, or may not be, is left out and named in `problems`."""
-    mentions = find_mentions(text, session.workspace)
-    result = Attachments()
+async def attach_mentions(
+    answer: Answer, text: str, session: CodingSession, skip: Collection[str] = ()
+) -> Answer:
+    """The answer, with what `text` mentions added to its turn, but for the paths in `skip`.
+
+    What cannot be read, or may not be, is left out with a warning.
+    """
+    assert answer.turn is not None
+    workspace = session.workspace
+    skipped = {workspace.resolve(path) for path in skip}
+    found = find_mentions(text, workspace)
+    mentions = [each for each in found if workspace.resolve(each.path) not in skipped]
+    blocks = list(answer.turn.blocks)
+    attached = []
     for mention in mentions[:MAX_MENTIONS]:
         try:
-            result.blocks += await _blocks(mention, session)
-            result.attached.append(mention)
+            blocks += await _blocks(mention, session)
+            attached.append(str(mention))
         except ToolError as error:
-            result.problems.append(f"@{mention.path} is not attached. {error}")
+            session.warn(f"@{mention.path} is not attached. {error}")
     if mentions[MAX_MENTIONS:]:
-        result.problems.append(f"Only the first {MAX_MENTIONS} mentions are attached.")
-    return result
+        session.warn(f"Only the first {MAX_MENTIONS} mentions are attached.")
+    return replace(answer, turn=replace(answer.turn, blocks=blocks), attached=attached)
 
 
 def _exists(path: str, workspace: Workspace) -> bool:

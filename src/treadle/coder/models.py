@@ -1,6 +1,9 @@
 """Which model a session uses."""
 
+import copy
+import functools
 import os
+from collections.abc import Callable
 
 from treadle import llm
 from treadle.coder.config import Settings
@@ -14,6 +17,10 @@ NO_MODEL = (
 )
 
 
+class NoModelError(ConfigError):
+    """No model is set up, and none was found."""
+
+
 class SessionModels:
     """The main model and the roles around it. A session can open with none."""
 
@@ -22,18 +29,37 @@ class SessionModels:
         self._main: llm.Provider | None = None
         self._models: llm.Models | None = None
         self._spec = ""
-        self._problem = NO_MODEL
+        self._problem: str | None = None  # why the model that was asked for cannot be used
+        self._wanted: str | llm.Provider | None = None
+        self._added: dict[str, Callable[[str], llm.Provider]] = {}
+
+    def add_provider(self, name: str, connect: Callable[[str], llm.Provider]) -> None:
+        """Serve `NAME/MODEL` through `connect`, in place of any provider that has this name."""
+        if not name or "/" in name:
+            raise ConfigError(f"{name!r} cannot name a provider")
+        self._added[name] = functools.cache(connect)
+        # The session chose its model before any extension was installed.
+        if isinstance(self._wanted, str) and self._from_extension(self._wanted):
+            self.choose(self._wanted)
+
+    def copy(self) -> "SessionModels":
+        """The same choice and providers, to be changed separately."""
+        other = copy.copy(self)
+        other._added = dict(self._added)
+        return other
 
     async def choose_default(self, chosen: str | llm.Provider | None) -> None:
         """The choice, else the environment, the settings, a key, or a local server that runs."""
         model = chosen or os.environ.get("TREADLE_MODEL") or self._settings.model
         if model := model or await llm.default_model(self._settings.providers):
+            self._wanted = model
             try:
                 self.choose(model)
             except ConfigError as error:
                 self._problem = str(error)
 
     def choose(self, model: str | llm.Provider) -> None:
+        """Make this the main model. Raises `ConfigError` if it cannot be used."""
         settings = self._settings
         spec = model if isinstance(model, str) else model.name
         models = llm.Models(
@@ -43,19 +69,26 @@ class SessionModels:
             providers=settings.providers,
             models=settings.models,
         )
-        self._main = models.get() if isinstance(model, str) else model
+        if isinstance(model, str):
+            model = self._from_extension(model) or models.get()
+        self._main = model
         self._models = models
         self._spec = spec
 
     @property
     def name(self) -> str | None:
+        """The main model as `PROVIDER/MODEL`, or None if there is none."""
         return self._main.name if self._main else None
 
     def get(self, role_or_spec: str = "main") -> llm.Provider:
         """Raises `ConfigError`, saying what to do, if there is no such model."""
         if self._main is None or self._models is None:
-            raise ConfigError(self._problem)
+            raise ConfigError(self._problem) if self._problem else NoModelError(NO_MODEL)
         unset_role = role_or_spec in ROLES and role_or_spec not in self._settings.roles
         if unset_role or role_or_spec == self._spec:
             return self._main
-        return self._models.get(role_or_spec)
+        return self._from_extension(role_or_spec) or self._models.get(role_or_spec)
+
+    def _from_extension(self, role_or_spec: str) -> llm.Provider | None:
+        name, _, model = self._settings.roles.get(role_or_spec, role_or_spec).partition("/")
+        return self._added[name](model) if model and name in self._added else None

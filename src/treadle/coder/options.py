@@ -37,3 +37,4 @@ class Options(Struct, frozen=True, kw_only=True):
     first_pass: bool = False
     #: Background commands outlive the session, until the project is closed.
     keep_jobs: bool = False
+    extensions: tuple[str, ...] = ()  # the paths of extensions to load, beside those found

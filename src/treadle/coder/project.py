@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
-from treadle.coder.config import load_settings
+from treadle.coder.config.loading import Stack
 from treadle.coder.places import project_root
 from treadle.errors import ConfigError
 
@@ -50,7 +50,7 @@ class Project:
         except OSError as error:
             raise ConfigError(f"cannot work in {cwd}: {error.strerror}") from error
         self.root = project_root(self.cwd)
-        self.settings = load_settings(self.cwd)
+        self.settings = Stack(self.cwd).merge()
         self._shared: dict[type, Any] = {}
         self._exit = AsyncExitStack()
 

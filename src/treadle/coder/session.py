@@ -3,9 +3,9 @@
 import asyncio
 import functools
 import os
-from collections.abc import Callable
-from contextlib import AsyncExitStack
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Coroutine, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any, ClassVar, TypeVar
 
 from msgspec.structs import replace
 
@@ -18,19 +18,21 @@ from treadle.coder.project import Project, Workspace
 from treadle.coder.tasks import Tasks
 from treadle.coder.turn import Proceed, Turn, TurnWrapper
 from treadle.errors import ConfigError, TreadleError, describe_error
-from treadle.llm import Block, Conversation, Effort, Event, Notice, Provider, Usage
+from treadle.llm import Block, Conversation, Effort, Event, Notice, Provider, Text, Usage
 from treadle.llm.messages import new_id
 from treadle.review import Reviewer
 from treadle.runner import CancelHandle, Inbox, Prompt, Result, Runner, RunOptions, Steering
 from treadle.runner.events import Done, RunStart, UsageReport
 from treadle.runner.run import blocks_of, cause_of, require_price
-from treadle.tools import Budget, Limits, RunContext
+from treadle.tools import Budget, Limits, RunContext, Tool, ToolLike, tool
 
 T = TypeVar("T")
 
+LISTENER_SECONDS = 5.0  # how long closing waits for async listeners
+
 
 class SessionBusyError(TreadleError):
-    pass
+    """What was asked for cannot be done while a turn is running."""
 
 
 class SessionChanged(Event, tag="session_changed"):
@@ -39,6 +41,13 @@ class SessionChanged(Event, tag="session_changed"):
     model: str | None
     mode: Mode
     effort: Effort | None
+
+
+class FooterChanged(Event, tag="footer_changed"):
+    """An extension changed its item in the footer. `items` has them all, by name."""
+
+    fleeting: ClassVar[bool] = True
+    items: dict[str, str]
 
 
 class CodingSession:
@@ -64,21 +73,24 @@ class CodingSession:
         self.usage = Usage()  # of the whole session, with its children
         self.parts = Parts()
         self.commands: dict[str, Command] = {}
+        self.footer: dict[str, str] = {}  # what extensions show under the input box, by name
         self.tasks = Tasks()
         self.steering = Steering()
         self.exit_stack = AsyncExitStack()
         self.turn: Turn | None = None  # the one that is running
         self._services: dict[type, Any] = {}
         self._listeners: list[Callable[[Event], object]] = []
+        self._listening: set[asyncio.Task[Any]] = set()  # async listeners at work
         self._held_notices = [Notice(text, "warning") for text in settings.warnings]
         self._idle = asyncio.Event()
         self._idle.set()
         self._woken: asyncio.Task[None] | None = None
         self._closed = False
 
-    # Features
+    # What extensions do
 
     def provide(self, service: T) -> T:
+        """Offer a service to other extensions, which `get` it by its class. Returns it."""
         self._services[type(service)] = service
         return service
 
@@ -87,9 +99,60 @@ class CodingSession:
         service: T = self._services[kind]
         return service
 
+    def add_tool(self, item: ToolLike) -> None:
+        """Offer the model a tool, a plain function or a source of tools.
+
+        Raises `ConfigError` if a tool of that name exists already.
+        """
+        if not isinstance(item, Tool) and callable(item):
+            item = tool(item)
+        if isinstance(item, Tool) and self.parts.find_tool(item.name):
+            raise ConfigError(f"there is a tool named {item.name!r} already")
+        self.parts.tools.append(item)
+
     def add_command(self, command: Command) -> None:
-        """The first command of a name stands, so no project's file can replace a built-in one."""
-        self.commands.setdefault(command.name, command)
+        """Offer a slash command in every front end.
+
+        The first command of a name stands, so nothing can replace a built-in one.
+        """
+        if self.commands.setdefault(command.name, command) is not command:
+            self.warn(f"There is a command /{command.name} already, so a second one is left out.")
+
+    def add_provider(self, name: str, connect: Callable[[str], Provider]) -> None:
+        """Serve the models `NAME/MODEL`. `connect` is given `MODEL`, once for each that is used."""
+        self.models.add_provider(name, connect)
+
+    def set_footer(self, name: str, text: str) -> None:
+        """Show a few words under the input box, or with empty `text` stop showing them."""
+        if self.footer.get(name, "") != text:
+            self.footer = {key: item for key, item in (self.footer | {name: text}).items() if item}
+            self.publish(FooterChanged(self.footer))
+
+    def extension_settings(self, name: str, kind: type[T]) -> T:
+        """The settings under `extensions.NAME`, as a dataclass or a msgspec `Struct`.
+
+        Raises `ConfigError` for a value of the wrong type, and warns of an unknown key.
+        """
+        from treadle.coder.extensions.settings import typed_settings
+
+        return typed_settings(self.settings, name, kind, self.warn)
+
+    @contextmanager
+    def undone_on_failure(self) -> Iterator[None]:
+        """If the block raises, take back all that it added to the session."""
+        kept: list[tuple[object, str, Any]] = [(self, "reviewer", self.reviewer)]
+        kept += [(self.parts, "compactor", self.parts.compactor)]
+        kept += [(self, "models", self.models.copy())]
+        own = ("commands", "footer", "_services", "_listeners")
+        for owner, names in ((self, own), (self.parts, self.parts.__struct_fields__)):
+            values = {name: getattr(owner, name) for name in names}
+            kept += [(owner, n, v.copy()) for n, v in values.items() if isinstance(v, list | dict)]
+        try:
+            yield
+        except BaseException:
+            for holder, name, value in kept:
+                setattr(holder, name, value)
+            raise
 
     def note(self, text: str) -> None:
         """Tell the model something with the next message."""
@@ -103,6 +166,7 @@ class CodingSession:
             self._held_notices.append(Notice(text, "warning"))
 
     def take_notices(self) -> list[Notice]:
+        """The warnings that nobody has been shown yet. Each is given out once."""
         notices = self._held_notices
         self._held_notices = []
         return notices
@@ -115,14 +179,24 @@ class CodingSession:
     # Events
 
     def subscribe(self, listener: Callable[[Event], object]) -> Callable[[], None]:
-        """Hear every event from now on. The listener must not block. Returns its unsubscriber."""
+        """Call `listener` with every event from now on. Returns a function that unsubscribes it.
+
+        It must not block, and an async one runs as a task. What it raises is logged, and the turn
+        goes on. To hold a turn up until something is stored, add a sink instead.
+        """
         self._listeners = [*self._listeners, listener]
         return lambda: setattr(self, "_listeners", [x for x in self._listeners if x != listener])
 
     def publish(self, event: Event) -> None:
         """Show an event, without storing it."""
         for listener in self._listeners:
-            listener(event)
+            try:
+                if asyncio.iscoroutine(work := listener(event)):
+                    task = asyncio.create_task(_listen(work, event))
+                    self._listening.add(task)
+                    task.add_done_callback(self._listening.discard)
+            except Exception:
+                _log_listener_fault(event)
 
     async def emit(self, event: Event, conversation: Conversation | None = None) -> None:
         """Store an event, then show it. The session is its own runs' sink."""
@@ -144,15 +218,48 @@ class CodingSession:
 
     @property
     def busy(self) -> bool:
+        """Whether a turn is running."""
         return self.turn is not None
 
     def require_idle(self) -> None:
+        """Raise `SessionBusyError` if a turn is running."""
         if self.busy:
             raise SessionBusyError("a turn is running: wait for it, or cancel it")
+
+    async def interpret(
+        self, text: str, *, piped: str = "", attached: Collection[str] = ()
+    ) -> Answer:
+        """Make sense of what a person typed. Every front end's input comes through here.
+
+        A slash command is run, and its answer returned. Anything else becomes the answer's `turn`,
+        with the files that it mentions as `@path`. Show the answer, then pass its turn, if it has
+        one, to `run`, or the turn's blocks to `steer`.
+
+        Args:
+            piped: Text to add to the turn as it is. Nothing in it is a command or a mention.
+            attached: The paths that the front end attaches by itself.
+        """
+        if command := self.command_in(text):
+            answer = await self._run_command(*command, attached)
+        else:
+            turn = Turn([Text(text)] if text.strip() else [])
+            answer = await self._with_mentions(Answer(turn=turn), text, attached)
+        if not piped.strip():
+            return answer
+        if answer.turn is None:
+            self.warn("The piped input was not used: that command sends nothing to the model.")
+            return answer
+        return replace(answer, turn=answer.turn.with_piped(piped))
 
     async def prompt(
         self, prompt: Prompt, *, until: str | None = None, attempts: int | None = None
     ) -> Result[Any]:
+        """Run a turn on a prompt, taken literally. `interpret` is for what a person types.
+
+        Args:
+            until: A command that must pass before the turn counts as completed.
+            attempts: The most times to try for that.
+        """
         return await self.run(Turn(blocks_of(prompt), until, attempts))
 
     async def run(self, turn: Turn) -> Result[Any]:
@@ -163,6 +270,8 @@ class CodingSession:
         return await self.perform(turn, proceed)
 
     async def compact(self, focus: str = "") -> Result[Any]:
+        """Summarise the history now, as a turn. `focus` says what the summary must keep."""
+
         async def proceed(turn: Turn) -> Result[Any]:
             return await self._runner().compact(focus, **self._run_options(turn))
 
@@ -191,6 +300,10 @@ class CodingSession:
         return None if is_path else typed
 
     async def command(self, name: str, arguments: str = "") -> Answer:
+        """Run a slash command. Raises `TreadleError` if there is none, or if it fails."""
+        return await self._run_command(name, arguments, ())
+
+    async def _run_command(self, name: str, arguments: str, attached: Collection[str]) -> Answer:
         if (command := self.find_command(name)) is None:
             import difflib
 
@@ -199,7 +312,15 @@ class CodingSession:
             raise ConfigError(f"there is no command /{name}. {advice}")
         if not command.while_busy:
             self.require_idle()
-        return await command.run(arguments.strip())
+        answer = await command.run(arguments.strip())
+        return await self._with_mentions(answer, f"{arguments}\n{answer.mentions}", attached)
+
+    async def _with_mentions(self, answer: Answer, text: str, skip: Collection[str]) -> Answer:
+        if answer.turn is None or "@" not in text:
+            return answer
+        from treadle.coder.mentions import attach_mentions
+
+        return await attach_mentions(answer, text, self, skip)
 
     def steer(self, *content: str | Block) -> None:
         """Add to the running turn, or start one if that has just ended."""
@@ -213,6 +334,7 @@ class CodingSession:
         return self.steering.drain()
 
     async def wait_idle(self) -> None:
+        """Return once no turn is running."""
         while self.busy:
             await self._idle.wait()
 
@@ -229,6 +351,7 @@ class CodingSession:
         await self.save()
 
     async def set_mode(self, mode: Mode) -> None:
+        """Change what runs without asking, from the next call on."""
         self.mode = mode
         await self.save()
 
@@ -239,6 +362,8 @@ class CodingSession:
         try:
             await self.wait_idle()
             await self.tasks.stop_all()
+            if self._listening:
+                await asyncio.wait(self._listening, timeout=LISTENER_SECONDS)
         finally:
             await self.exit_stack.aclose()
 
@@ -253,6 +378,8 @@ class CodingSession:
     async def perform(self, turn: Turn, proceed: Proceed) -> Result[Any]:
         """Run `proceed` as a turn, with a budget and a way to cancel it, but with no wrappers."""
         provider = self.models.get()
+        for precondition in self.parts.preconditions:
+            await precondition()
         if self.limits.cost is not None:
             await require_price(provider)
         self.require_idle()
@@ -298,6 +425,7 @@ class CodingSession:
             sinks=[self],
             limits=Limits(rounds=None),  # the turn's budget holds the limits
             effort=self.effort,
+            refresh="never",
         )
         return choice.runner
 
@@ -334,6 +462,19 @@ class _FollowChoice(Inbox):
         self.runner.provider = ctx.provider = self._session.models.get()
         self.runner.effort = self._session.effort
         return []
+
+
+async def _listen(work: Coroutine[Any, Any, object], event: Event) -> None:
+    try:
+        await work
+    except Exception:
+        _log_listener_fault(event)
+
+
+def _log_listener_fault(event: Event) -> None:
+    import logging
+
+    logging.getLogger("treadle.coder").exception("A listener failed on a %s event", event.type)
 
 
 async def _wrap(wrapper: TurnWrapper, proceed: Proceed, turn: Turn) -> Result[Any]:

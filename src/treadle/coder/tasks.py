@@ -86,13 +86,13 @@ class Tasks:
         await asyncio.gather(*(task.stop() for task in self.running), return_exceptions=True)
 
     def tools(self) -> list[Tool]:
-        @tool(read_only=True)
+        @tool(read_only=True, shows="id")
         async def task_status(ctx: RunContext, id: str | None = None) -> str:
             """A background task's state and new output. With no id, list all tasks."""
             agent = ctx.deps.agent
             return self._find(id, agent).report() if id else self.listing(agent)
 
-        @tool(read_only=True, timeout=None)
+        @tool(read_only=True, shows="id", timeout=None)
         async def task_wait(ctx: RunContext, id: str, timeout: float = 600) -> str:
             """Wait up to `timeout` seconds for a background task to end."""
             task = self._find(id, ctx.deps.agent)
@@ -101,7 +101,7 @@ class Tasks:
             return task.report()
 
         # It ends only what the agent itself started, so it needs no permission.
-        @tool(read_only=True, parallel=False)
+        @tool(read_only=True, shows="id", parallel=False)
         async def task_stop(ctx: RunContext, id: str) -> str:
             """Stop a background task."""
             task = self._find(id, ctx.deps.agent)

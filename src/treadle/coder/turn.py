@@ -4,13 +4,16 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from treadle.llm import Block
+from treadle.llm import Block, Text
 from treadle.runner import CancelHandle, Result
 from treadle.tools import Budget, Limits
 
 
 class Turn(Struct, frozen=True):
+    """What to run: the prompt's blocks, and the check that decides when the work is done."""
+
     blocks: list[Block]  # empty to go on without a prompt
     until: str | None = None  # a command that must pass
     attempts: int | None = None
@@ -21,6 +24,16 @@ class Turn(Struct, frozen=True):
     #: `main` stands for the session's model.
     best_of: tuple[str, ...] = ()
     first_pass: bool = False  # with `best_of`: take the first attempt that passes
+    #: The part of the prompt in which mentions count, if not all of it: piped text is only data.
+    typed: str | None = None
+
+    def with_piped(self, piped: str) -> "Turn":
+        """The turn with `piped` after the prompt's own words."""
+        words, *rest = self.blocks or [Text("")]
+        if not isinstance(words, Text):
+            return replace(self, blocks=[*self.blocks, Text(piped)], typed="")
+        joined = Text("\n\n".join(filter(None, [words.text, piped])))
+        return replace(self, blocks=[joined, *rest], typed=words.text)
 
 
 Proceed = Callable[[Turn], Awaitable[Result[Any]]]

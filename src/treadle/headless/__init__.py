@@ -11,7 +11,7 @@ from treadle.coder.turn import Turn
 from treadle.errors import ConfigError, TreadleError, describe_error
 from treadle.headless.printer import Printer
 from treadle.headless.reviewer import Unattended
-from treadle.llm import Event, Text
+from treadle.llm import Event
 from treadle.runner.events import Done
 from treadle.runner.run import cause_of
 from treadle.signals import on_stop_signals
@@ -38,9 +38,11 @@ async def run_headless(
     output: Literal["text", "json"] = "text",
     until: str | None = None,
     attempts: int | None = None,
+    piped: str = "",
 ) -> int:
     """Run a prompt or a slash command, and return the exit status.
 
+    `piped` joins the prompt as it is, with no command or mention read in it.
     A failure to start raises `TreadleError`. JSON output ends with `done` even then.
     """
     printer = Printer(output)
@@ -48,7 +50,7 @@ async def run_headless(
     try:
         async with await open_session(project, options, Unattended()) as session:
             printer.session = session
-            turn = await _turn_for(prompt, session, printer)
+            turn = await _turn_for(prompt, piped, session, printer)
             if turn is not None:
                 turn = replace(turn, until=until or turn.until, attempts=attempts or turn.attempts)
                 session.subscribe(printer.write)
@@ -67,30 +69,30 @@ async def run_headless(
     return MISCONFIGURED if printer.done.cause == "config" else EXIT_STATUS[printer.done.reason]
 
 
-async def _turn_for(prompt: str, session: CodingSession, printer: Printer) -> Turn | None:
+async def _turn_for(
+    prompt: str, piped: str, session: CodingSession, printer: Printer
+) -> Turn | None:
     """None if the prompt was a command, which has been answered."""
-    if not (command := session.command_in(prompt)):
-        return Turn([Text(prompt)] if prompt else [])
 
     def listen(event: Event) -> None:
         if not isinstance(event, Done):  # a command may hold a run, as /compact does
             printer.write(event)
 
     unsubscribe = session.subscribe(listen)
-    answer = await session.command(*command)
+    answer = await session.interpret(prompt, piped=piped)
     unsubscribe()
     if answer.turn is None:
         for notice in session.take_notices():
             printer.write(notice)
-        printer.write(Done("completed", None, _spell_out(command[0], answer), None))
+        printer.write(Done("completed", None, _spell_out(prompt.split()[0], answer), None))
     return answer.turn
 
 
-def _spell_out(name: str, answer: Answer) -> str:
+def _spell_out(command: str, answer: Answer) -> str:
     lines = [answer.text, *map(_describe, answer.choices)]
     if answer.reopen is not None:
         if answer.reopen.resume is None:
-            raise ConfigError(f"/{name} is for the terminal UI: -p without -c is a new session")
+            raise ConfigError(f"{command} is for the terminal UI: -p without -c is a new session")
         lines.append(f"To go on in it: treadle -p --resume {answer.reopen.resume} PROMPT")
     return "\n".join(lines)
 

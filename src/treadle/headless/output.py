@@ -6,7 +6,6 @@ import sys
 from treadle.coder.undo.report import FilesChanged
 from treadle.llm.text import escape_controls, strip_controls, to_json
 from treadle.runner import events
-from treadle.session.words import SUBJECT_KEYS
 
 LINE_WIDTH = 160
 FILES_SHOWN = 5
@@ -39,17 +38,13 @@ def _activity(event: events.Event) -> str | None:
     match event:
         case events.AssistantMessage(message) if message.calls and not event.agent:
             return strip_controls(message.text).strip()
-        case events.ToolStart(name=name, input=arguments):
-            subject = next((arguments[key] for key in SUBJECT_KEYS if key in arguments), arguments)
-            shown = subject if isinstance(subject, str) else to_json(subject).decode()
+        case events.ToolStart(name=name, input=arguments, view=view):
+            shown = view.subject if view else to_json(arguments).decode()
             return _one_line(f"> {name} {shown}")
+        case events.ToolEnd(outcome="denied", output=output):
+            return f"  {strip_controls(output)}"  # whole, because it names the flag that allows it
         case events.ToolEnd(is_error=True, output=output):
-            denied = output.startswith("Denied")  # whole, because it names the flag that allows it
-            return (
-                f"  {strip_controls(output)}"
-                if denied
-                else f"  ! {_one_line(strip_controls(output))}"
-            )
+            return f"  ! {_one_line(strip_controls(output))}"
         case events.Notice(text):
             return f"treadle: {strip_controls(text)}"
         case events.Compacted(messages_before=before, messages_after=after):

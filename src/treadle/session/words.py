@@ -6,8 +6,6 @@ from treadle.llm.messages import Message, Text, ToolUse
 from treadle.llm.text import strip_controls, to_json
 
 LINE_LENGTH = 80
-#: The arguments that say what a call is about, the most telling first.
-SUBJECT_KEYS = ("command", "pattern", "path", "url", "query", "name", "prompt", "id")
 
 
 def own_words(message: Message) -> str:

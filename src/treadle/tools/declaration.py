@@ -48,7 +48,11 @@ class CallView(Struct, frozen=True):
     def of_unknown(cls, name: str, arguments: Json) -> "CallView":
         """The view of a call whose tool declares nothing, or is gone."""
         listed = ", ".join(f"{key}: {_as_text(value)}" for key, value in arguments.items())
-        return cls("other", name.replace("_", " ").capitalize(), listed)
+        if name.startswith("mcp__"):
+            title = name.removeprefix("mcp__").replace("__", " › ", 1)  # noqa: RUF001
+        else:
+            title = name.replace("_", " ").capitalize()
+        return cls("other", title, listed)
 
 
 def usual_subject(kind: ToolKind, parameters: Json) -> Subject | None:

@@ -113,6 +113,7 @@ class App:
             async with await open_session(project, options, reviewer) as session:
                 chat = Chat(session, self._display)
                 reviewer.interrupt = chat.interrupt
+                reviewer.view_call = session.parts.view_call
                 try:
                     self._hand_over(chat)
                     opening = await chat.run(opening)

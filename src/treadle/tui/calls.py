@@ -1,6 +1,5 @@
 """Tool calls: one compact row each, with the little of their result that is worth a glance."""
 
-import re
 import time
 
 from msgspec import Struct, field
@@ -8,13 +7,13 @@ from rich.text import Text
 
 from treadle.llm import Json
 from treadle.llm.text import strip_controls, to_json
-from treadle.session.words import SUBJECT_KEYS
+from treadle.runner.events import ToolEnd, ToolStart
+from treadle.tools import CallView, ToolOutcome
 from treadle.tui.diffs import diff_rows, diff_stat
 from treadle.tui.lines import (
     INDENT,
     Part,
     Rows,
-    count,
     duration,
     fit,
     fold,
@@ -29,49 +28,60 @@ OUTPUT_ROWS = 4
 DIFF_LINES = 24
 MAX_LIVE_CHARACTERS = 50_000
 GUTTER = ("  │ ", "rule")
-_TITLES = {"web_fetch": "Fetch", "web_search": "Search", "task": "Agent", "lsp": "LSP"}
-_TITLES |= {"exit_plan_mode": "Plan"}
-_COUNTED = {"read": "line", "grep": "hit", "glob": "file"}
 
 
 class Call(Struct):
-    name: str
+    """A call on the screen: what it is, and what has come of it so far."""
+
+    view: CallView
     input: Json
     agent: str | None = None
     output: str = ""  # while it runs, the latest
-    failed: bool = False
+    outcome: ToolOutcome = "ok"
     details: Json = {}
+    summary: str = ""
     started: float = field(default_factory=time.monotonic)
     seconds: float | None = None  # set when it has ended
 
+    @classmethod
+    def of(cls, event: ToolStart) -> "Call":
+        """The call that an event starts."""
+        view = event.view or CallView.of_unknown(event.name, event.input)
+        return cls(view, event.input, event.agent)
+
     def add_output(self, text: str) -> None:
+        """Keep the latest of what it prints."""
         self.output = (self.output + text)[-MAX_LIVE_CHARACTERS:]
 
-    def end(self, output: str, failed: bool, details: Json) -> None:
+    def end(self, output: str, outcome: ToolOutcome = "ok") -> None:
+        """Stop its clock, with its whole output."""
         self.output = output
-        self.failed = failed
-        self.details = details
+        self.outcome = outcome
         self.seconds = time.monotonic() - self.started
+
+    def end_with(self, event: ToolEnd) -> None:
+        """Take the result from the event that ends it."""
+        self.end(event.output, event.outcome)
+        self.details = event.details
+        self.summary = event.summary
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome != "ok"
+
+    @property
+    def title(self) -> str:
+        return one_line(self.view.title)
 
     @property
     def subject(self) -> str:
-        key = next((key for key in SUBJECT_KEYS if self.input.get(key)), None)
-        if key is None or self.name.startswith("mcp__"):
-            shown = {key: value for key, value in self.input.items() if key != "plan"}
-            return ", ".join(f"{key}: {as_text(value)}" for key, value in shown.items())
-        where = self.input.get("path") if key == "pattern" else None
-        lines = as_text(self.input[key]).strip().replace("\n", " ↵ " if key == "command" else " ")
-        return lines + (f" in {where}" if where else "")
+        return self.view.subject.strip().replace(
+            "\n", " ↵ " if self.view.kind == "execute" else " "
+        )
 
 
 def as_text(value: object) -> str:
     return value if isinstance(value, str) else to_json(value).decode()
-
-
-def title_of(tool: str) -> str:
-    if tool.startswith("mcp__"):
-        return one_line(tool.removeprefix("mcp__").replace("__", " › ", 1))  # noqa: RUF001
-    return _TITLES.get(tool) or one_line(tool.replace("_", " ").capitalize())
 
 
 def headline(mark: Part, title: str, subject: str, note: Text, width: int) -> Text:
@@ -85,7 +95,7 @@ def headline(mark: Part, title: str, subject: str, note: Text, width: int) -> Te
 def running_rows(call: Call, mark: str, width: int, output_rows: int = OUTPUT_ROWS) -> Rows:
     seconds = time.monotonic() - call.started
     note = Text(duration(seconds) if seconds >= 2 else "", "muted")
-    head = headline((mark, "accent"), title_of(call.name), call.subject, note, width)
+    head = headline((mark, "accent"), call.title, call.subject, note, width)
     lines = _output_lines(call.output[-4000:])[-output_rows:] if output_rows else []
     return [head, *indent((fit(plain(line, "muted"), width - 4) for line in lines), GUTTER)]
 
@@ -94,8 +104,12 @@ def finished_rows(call: Call, width: int, remark: str = "") -> Rows:
     head = _finished_head(call, width, remark)
     if isinstance(diff := call.details.get("diff"), str) and not call.failed:
         return [head, *diff_rows(diff, width, limit=DIFF_LINES)]
-    if call.name == "bash" and not call.input.get("background") and not _refused(call):
-        lines = _output_lines(re.sub(r"\n?\[(Exit code \d+|No output)\]", "", call.output))
+    if (
+        call.view.kind == "execute"
+        and not call.input.get("background")
+        and call.outcome != "denied"
+    ):
+        lines = _output_lines(call.details.get("output", call.output))
         limit = OUTPUT_ROWS * (2 if call.failed else 1)
         hidden = len(lines) - limit if len(lines) > limit + 1 else 0
         body = [plain(line, "muted") for line in lines[hidden:]]
@@ -133,28 +147,14 @@ def _finished_head(call: Call, width: int, remark: str) -> Text:
         notes.append(f"exit {code}")
     elif call.input.get("background") and not call.failed:
         notes.append("in the background")
-    elif call.name in _COUNTED and not call.failed:
-        notes += _size(call)
+    elif call.summary:
+        notes.append(call.summary)
     if call.seconds and call.seconds >= 2:
         notes.append(duration(call.seconds))
     diff = call.details.get("diff")
     note = diff_stat(diff) if isinstance(diff, str) else Text(one_line(" · ".join(notes)), "muted")
     mark = ("✗", "bad") if call.failed else ("✓", "good")
-    return headline(mark, title_of(call.name), call.subject, note, width)
-
-
-def _size(call: Call) -> list[str]:
-    if call.name == "read":
-        lines = len(re.findall(r"^\d+\|", call.output, re.MULTILINE))
-        return [count(lines, "line")] if lines else []
-    if call.output.startswith("No "):
-        return ["nothing found"]
-    found = call.output.partition("\n\n")[0].split("\n")
-    return [count(sum(not line.startswith("[") for line in found), _COUNTED[call.name])]
-
-
-def _refused(call: Call) -> bool:
-    return call.failed and call.output.startswith(("Denied", "Interrupted"))
+    return headline(mark, call.title, call.subject, note, width)
 
 
 def _output_lines(output: str) -> list[str]:

@@ -1,7 +1,6 @@
 """One session on the screen: carrying out what the person enters."""
 
 import asyncio
-import logging
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -11,14 +10,14 @@ from rich.text import Text
 from treadle import llm
 from treadle.coder import CodingSession
 from treadle.coder.command import Answer, Command, split_command
-from treadle.coder.mentions import Attachments, attach_mentions
-from treadle.coder.models import NO_MODEL
+from treadle.coder.models import NoModelError
 from treadle.coder.session import SessionChanged
 from treadle.coder.shell import Shell
 from treadle.coder.turn import Turn
 from treadle.errors import TreadleError, describe_error
 from treadle.llm.text import clip
 from treadle.runner import events
+from treadle.tools import CallView
 from treadle.tui import messages
 from treadle.tui.calls import GUTTER, Call, whole_output
 from treadle.tui.dialogs import Picker, paragraph
@@ -65,7 +64,7 @@ class Chat:
         if opening.reopen:
             news = messages.notice(opening.text, "info", display.width) if opening.text else []
             display.print([rule(display.width), *news])
-        replay(session.conversation.messages, self._feed, display)
+        replay(session, self._feed, display)
         self.home.composer.editor.insert(opening.draft)
         for notice in session.take_notices():
             self._on_event(notice)
@@ -118,10 +117,7 @@ class Chat:
         return self._session.busy or (self._turn is not None and not self._turn.done())
 
     def _on_event(self, event: llm.Event) -> None:
-        try:
-            self._feed.on_event(event)
-        except Exception:  # a fault in showing the work must not end the work
-            logging.getLogger(__name__).exception("Could not show a %s event", event.type)
+        self._feed.on_event(event)
         if isinstance(event, events.Done | SessionChanged):
             self._update_footer()
         elif isinstance(event, events.UsageReport) and not event.agent:
@@ -160,18 +156,15 @@ class Chat:
 
     async def _prompt(self, text: str) -> None:
         self._session.models.get()  # with no model, fail while the text can still be put back
-        attachments = await attach_mentions(text, self._session)
-        words = llm.Text(text)
-        if self._in_turn:
+        answer = await self._session.interpret(text)
+        assert answer.turn is not None
+        words, *attached = answer.turn.blocks
+        if self._in_turn and isinstance(words, llm.Text):
             self._feed.queued.append(words)
-            self._session.steer(words, *attachments.blocks)
+            self._session.steer(words, *attached)
         else:
-            self._display.print(
-                messages.said(text, self._display.width) + self._listed(attachments)
-            )
-            await self._start(Turn([words, *attachments.blocks]), text)
-        for problem in attachments.problems:
-            self._feed.notify(problem, "warning")
+            self._display.print(messages.said(text, self._display.width) + self._listed(answer))
+            await self._start(answer.turn, text)
 
     async def _start(self, turn: Turn, text: str = "") -> None:
         (until, attempts) = self.check
@@ -220,7 +213,7 @@ class Chat:
         display = self._display
         session.require_idle()
         display.print(messages.said(command, display.width, ("! ", "shell")))
-        feed.running["!"] = call = Call("bash", {"command": command})
+        feed.running["!"] = call = Call(CallView("execute", "Bash", command), {"command": command})
         feed.calls.append(call)
         feed.begin("Running")
 
@@ -236,7 +229,10 @@ class Chat:
         finally:
             feed.running.pop("!", None)
         outcome = f"exit code {finished.exit_code}" if finished else "interrupted"
-        call.end(finished.output if finished else call.output, outcome != "exit code 0", {})
+        call.end(
+            finished.output if finished else call.output,
+            "ok" if outcome == "exit code 0" else "failed",
+        )
         rows = whole_output(call.output, display.width)
         if call.failed or not rows:
             status = Text(outcome, "bad") if call.failed else Text("no output", "muted")
@@ -270,17 +266,17 @@ class Chat:
             rows = indent(markdown_rows(answer.text, width - len(INDENT)))
         else:
             rows = paragraph(answer.text.rstrip())(width)
-        self._display.print(rows)
+        self._display.print(rows + self._listed(answer))
         if answer.draft:
             self.home.composer.restore(answer.draft)
 
-    def _listed(self, attachments: Attachments) -> Rows:
-        names = [f"↳ attached {mention}" for mention in attachments.attached]
+    def _listed(self, answer: Answer) -> Rows:
+        names = [f"↳ attached {mention}" for mention in answer.attached]
         return [each for name in names for each in hints(name, width=self._display.width)]
 
     def _fail(self, error: Exception, text: str) -> None:
         message = describe_error(error)
-        if message == NO_MODEL:
+        if isinstance(error, NoModelError):
             message = "No model is set up. /connect sets one up."
         self._feed.notify(message, "error")
         if not split_command(text):  # a command is short, and Up brings it back

@@ -9,7 +9,7 @@ from treadle.coder.tasks import Tasks
 from treadle.llm import Event
 from treadle.runner import events
 from treadle.session.words import own_words
-from treadle.tui.calls import GUTTER, Call, headline, title_of
+from treadle.tui.calls import GUTTER, Call, headline
 from treadle.tui.lines import Rows, count, duration, fit, one_line, row
 
 MAX_DETAILED = 4  # with more running, each gets one row
@@ -35,14 +35,14 @@ class Children:
         match event:
             case events.UserMessage(message):
                 child.prompt = child.prompt or own_words(message)
-            case events.ToolStart(call_id, name, arguments):
+            case events.ToolStart(call_id):
                 child.calls += 1
-                child.latest = child.open_calls[call_id] = Call(name, arguments, agent)
+                child.latest = child.open_calls[call_id] = Call.of(event)
                 return child.latest
             case events.ToolProgress(id=call_id, text=text) if call_id in child.open_calls:
                 child.open_calls[call_id].add_output(text)
             case events.ToolEnd(id=call_id) if call_id in child.open_calls:
-                child.open_calls.pop(call_id).end(event.output, event.is_error, event.details)
+                child.open_calls.pop(call_id).end_with(event)
             case events.TaskDone():
                 child.running = False
                 child.latest = None
@@ -64,7 +64,7 @@ class Children:
         for agent, child in running.items():
             rows.append(headline((mark, "accent"), agent, child.prompt, _progress(child), width))
             if (call := child.latest) and len(running) <= MAX_DETAILED:
-                doing = one_line(f"{title_of(call.name)} {call.subject}")
+                doing = one_line(f"{call.title} {call.subject}")
                 rows.append(fit(row(GUTTER, (doing, "muted")), width))
         return rows
 

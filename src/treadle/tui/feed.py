@@ -9,8 +9,7 @@ from treadle import llm
 from treadle.coder import CodingSession
 from treadle.coder.undo import FilesChanged
 from treadle.runner import events
-from treadle.runner.batch import OUTCOME_UNKNOWN
-from treadle.tools import RunContext
+from treadle.tools import CallView, RunContext
 from treadle.tui import messages
 from treadle.tui.calls import OUTPUT_ROWS, Call, finished_rows, headline, running_rows
 from treadle.tui.children import Children
@@ -67,7 +66,8 @@ class Feed:
         """The live rows above the input box."""
         mark = spinner()
         rows = self._reply.preview(width, height) or self._thought_rows(width)
-        shown = [call for call in self.running.values() if call.name not in ("task", "todo")]
+        # Subagents and to-dos have rows of their own.
+        shown = [c for c in self.running.values() if c.view.kind not in ("delegate", "think")]
         calls = [r for c in shown for r in running_rows(c, mark, width, OUTPUT_ROWS // len(shown))]
         if self._display.continues("call") and not rows:
             rows = calls
@@ -98,7 +98,7 @@ class Feed:
         match event:
             case events.ThinkingDelta(text):
                 if self._thinking is None:
-                    self.calls.append(thinking := Call("thinking", {}))
+                    self.calls.append(thinking := Call(CallView("think", "Thinking", ""), {}))
                     self._thinking = thinking
                 self._thinking.add_output(text)
                 self._phase = "Thinking"
@@ -163,17 +163,20 @@ class Feed:
             self._display.print(messages.said(block.text, self._display.width))
 
     def _start_call(self, event: events.ToolStart) -> None:
-        self.running[event.id] = call = Call(event.name, event.input)
-        if call.name != "todo":
+        self.running[event.id] = call = Call.of(event)
+        if call.view.kind != "think":
             self.calls.append(call)
 
     def _end_call(self, call: Call, event: events.ToolEnd) -> None:
         # What a command had printed tells the person more than the model's advice does.
-        interrupted = event.output == OUTCOME_UNKNOWN and (call.output or call.name == "bash")
-        call.end(call.output if interrupted else event.output, event.is_error, event.details)
-        if call.name == "todo" and not call.failed:
-            self._todos = event.details.get("todos", [])
-        elif call.name == "task" and (agent := event.details.get("task")):
+        printed = call.output
+        call.end_with(event)
+        interrupted = event.outcome == "interrupted" and (printed or call.view.kind == "execute")
+        if interrupted:
+            call.output = printed
+        if "todos" in event.details:
+            self._todos = event.details["todos"]
+        elif call.view.kind == "delegate" and (agent := event.details.get("task")):
             self.show_call(call, self._children.returned(agent, self._session.tasks))
         else:
             self.show_call(call, "interrupted" if interrupted else "")
@@ -190,7 +193,7 @@ class Feed:
         self._thinking = None
         self._phase = "Working"
         if thinking and thinking.output.strip():
-            thinking.end(thinking.output, False, {})
+            thinking.end(thinking.output)
             self._display.print(messages.thought(thinking.output, self._display.width))
 
     def _end_todos(self) -> None:

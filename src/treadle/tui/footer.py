@@ -62,7 +62,7 @@ class Footer:
         if usage.cache_read_tokens:
             share = usage.cache_read_tokens / usage.prompt_tokens
             parts.append(Text(f"{share:.0%} cached", "muted"))
-        return parts
+        return parts + [Text(one_line(text), "muted") for text in session.footer.values()]
 
     def _about_the_place(self, room: int) -> list[Text]:
         parts = []

@@ -1,9 +1,9 @@
 """The end of a resumed conversation, shown as it was when it happened."""
 
-from collections.abc import Sequence
-
-from treadle.llm import Message, Text
+from treadle.coder import CodingSession
+from treadle.llm import Text
 from treadle.session.words import own_words
+from treadle.tools import ToolOutcome
 from treadle.tui import messages
 from treadle.tui.calls import Call
 from treadle.tui.display import Display
@@ -13,7 +13,9 @@ from treadle.tui.reply import Reply
 MAX_MESSAGES = 20
 
 
-def replay(history: Sequence[Message], feed: Feed, display: Display) -> None:
+def replay(session: CodingSession, feed: Feed, display: Display) -> None:
+    """Print the last messages and calls of the session."""
+    history = session.conversation.messages
     shown = history[-MAX_MESSAGES:]
     if earlier := len(history) - len(shown):
         feed.notify(f"{earlier:,} earlier messages are not shown. /export writes them all.")
@@ -28,6 +30,8 @@ def replay(history: Sequence[Message], feed: Feed, display: Display) -> None:
         for use in message.calls:
             result = results.get(use.id)
             output, failed = (result.output, result.is_error) if result else ("No result.", True)
-            if use.name != "todo":
-                feed.calls.append(Call(use.name, use.input, None, output, failed, seconds=0))
+            view = session.parts.view_call(use.name, use.input)
+            if view.kind != "think":
+                outcome: ToolOutcome = "failed" if failed else "ok"
+                feed.calls.append(Call(view, use.input, None, output, outcome, seconds=0))
                 feed.show_call(feed.calls[-1])

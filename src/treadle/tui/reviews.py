@@ -10,7 +10,8 @@ from treadle.coder.command import Choice
 from treadle.llm import Json
 from treadle.llm.text import escape_controls
 from treadle.review import Review, Reviewer, ReviewRequest
-from treadle.tui.calls import as_text, title_of
+from treadle.tools import CallView
+from treadle.tui.calls import as_text
 from treadle.tui.dialogs import Picker, Question, paragraph
 from treadle.tui.diffs import diff_rows
 from treadle.tui.display import Display
@@ -19,12 +20,14 @@ from treadle.tui.lines import INDENT, TAB, Rows, fold, hang, indent, row
 STOP_SECONDS = 1.0  # a background child outlasts the turn, and is denied after this
 #: The argument that "Edit" opens, where a call has one of these. Otherwise it opens all, as JSON.
 _EDITED = ("command", "new_string", "content", "plan", "url", "query")
-_TITLES = {"bash": "Run this command?", "edit": "Make this edit?", "write": "Write this file?"}
+_QUESTIONS = {"execute": "Run this command?", "edit": "Make this edit?"}
 
 
 class TerminalReviewer(Reviewer):
     def __init__(self, display: Display) -> None:
         self.interrupt: Callable[[], None] = lambda: None
+        #: The open session's way to tell what a call is.
+        self.view_call: Callable[[str, Json], CallView] = CallView.of_unknown
         self._display = display
 
     async def review(self, request: ReviewRequest) -> Review:
@@ -40,11 +43,12 @@ class TerminalReviewer(Reviewer):
     async def _ask(self, request: ReviewRequest, again: bool) -> Review | None:
         """None if the person backed out of a follow-up question."""
         colour = "bad" if request.risk == "high" else "warn"
+        view = self.view_call(request.action, request.payload)
         picker = Picker(
             self._display,
-            _title(request),
+            _title(request, view),
             _choices(request),
-            lambda width: _body(request, width),
+            lambda width: _body(request, view, width),
             back="deny and stop",
             colour="accent" if "plan" in request.details else colour,
         )
@@ -96,8 +100,9 @@ def _patch(text: str, payload: Json) -> Json:
     return {key: value for key, value in edited.items() if payload.get(key, ...) != value}
 
 
-def _title(request: ReviewRequest) -> str:
-    title = _TITLES.get(request.action) or f"Allow {title_of(request.action)}?"
+def _title(request: ReviewRequest, view: CallView) -> str:
+    title = _QUESTIONS.get(view.kind) or f"Allow {escape_controls(view.title)}?"
+    title = "Write this file?" if view.kind == "edit" and "content" in request.payload else title
     title = "Carry out this plan?" if "plan" in request.details else title
     return f"{request.agent}: {title}" if request.agent else title
 
@@ -122,7 +127,7 @@ def _choices(request: ReviewRequest) -> list[Choice]:
     ]
 
 
-def _body(request: ReviewRequest, width: int) -> Rows:
+def _body(request: ReviewRequest, view: CallView, width: int) -> Rows:
     details = request.details
     arguments = dict(request.payload)
     rows: Rows = []
@@ -133,7 +138,7 @@ def _body(request: ReviewRequest, width: int) -> Rows:
     if "diff" in details:
         rows = diff_rows(details["diff"], width, names=True)
         arguments = {}
-    elif request.action == "bash" and isinstance(arguments.get("command"), str):
+    elif view.kind == "execute" and isinstance(arguments.get("command"), str):
         rows = _exactly(("$ ", "muted"), arguments.pop("command"), width, "bash")
     for key, value in arguments.items():
         rows += _exactly((f"{escape_controls(key)}: ", "muted"), as_text(value), width)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from treadle.tui.calls import Call, full_rows, title_of
+from treadle.tui.calls import Call, full_rows
 from treadle.tui.display import Dialog, Display
 from treadle.tui.keys import Key
 from treadle.tui.lines import Rows, hints, indent, plain, row, rule, wrap
@@ -53,7 +53,7 @@ class Viewer(Dialog[None]):
         place = f"  {self._index + 1} of {len(self._calls)}" + (
             f" · {call.agent}" * bool(call.agent)
         )
-        head = rule(width, "accent", row((title_of(call.name), "bold"), (place, "muted")))
+        head = rule(width, "accent", row((call.title, "bold"), (place, "muted")))
         status = Text(f"rows {top + 1:,}-{top + len(shown):,} of {len(rows):,}", "muted")
         if self._display.waiting:
             status = Text("A request is waiting for you", "warn")
@@ -62,6 +62,6 @@ class Viewer(Dialog[None]):
 
 
 def _rows(call: Call, width: int) -> Rows:
-    if call.name == "thinking":
+    if call.view.kind == "think":
         return indent(wrap(plain(call.output), width - 2))
     return full_rows(call, width) or [Text("  No output.", "muted")]

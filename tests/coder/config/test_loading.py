@@ -130,7 +130,7 @@ def test_a_harmless_mistake_warns_and_suggests(root, write):
     "text",
     [
         "",
-        "rm",
+        ".env",
         "rm -rf",
         "bash(",
         "bash()",

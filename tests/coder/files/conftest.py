@@ -1,5 +1,6 @@
 import pytest
 
+from treadle.coder.approvals import approvals_of
 from treadle.coder.assembly import open_session
 from treadle.coder.files import Files
 from treadle.coder.options import Options
@@ -17,10 +18,10 @@ class Agent:
         self.root = session.workspace.root
         self.ctx = RunContext(deps=session.workspace)
 
-    async def __call__(self, name, scratch=(), **arguments):
+    async def __call__(self, name, outside=False, **arguments):
         tool, call = getattr(self.session.get(Files), name), ToolUse("id", name, arguments)
         ctx = self.ctx.for_call(call, tool)
-        ctx.scratch.update(scratch)
+        approvals_of(ctx).outside_project = outside
         return await tool.run(call, ctx)
 
     async def ok(self, name, **arguments):

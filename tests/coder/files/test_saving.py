@@ -209,14 +209,13 @@ async def test_writes_outside_the_project_need_approval_even_through_a_link(agen
     for path in ("../x", "out/x", str(tmp_path / "work-other/x")):
         assert "outside the project" in await agent.fails("write", path=path, content="x")
     assert not (tmp_path / "x").exists()
-    await agent.ok("write", scratch={"outside_approved": True}, path="out/x", content="x")
+    await agent.ok("write", outside=True, path="out/x", content="x")
     assert (tmp_path / "x").read_text() == "x"
 
 
 @pytest.mark.parametrize("path", [".git/hooks/pre-commit", ".treadle/settings.json", ".mcp.json"])
 async def test_protected_paths_are_refused(agent, path):
-    approved = {"outside_approved": True}
-    assert "protected" in await agent.fails("write", scratch=approved, path=path, content="x")
+    assert "protected" in await agent.fails("write", outside=True, path=path, content="x")
     assert not os.listdir(agent.root)
 
 

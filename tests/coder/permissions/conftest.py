@@ -3,8 +3,22 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from treadle.coder import CodingSession, Options, Project, access, sandbox
+from treadle.coder import (
+    CodingSession,
+    Options,
+    Project,
+    access,
+    agents,
+    files,
+    lsp,
+    sandbox,
+    shell,
+    skills,
+    todo,
+    web,
+)
 from treadle.coder.permissions import Permissions
+from treadle.coder.permissions.plan import PlanMode
 
 
 @pytest.fixture
@@ -42,8 +56,9 @@ async def rule(folder, personal, monkeypatch):
             personal(permissions=lists | settings.pop("permissions", {}), **settings)
             session = CodingSession(Project(folder), Options(mode=mode), None)
             await stack.enter_async_context(session)
-            await access.install(session)
-            await sandbox.install(session)
+            for feature in (access, sandbox, files, shell, todo, agents, lsp, web, skills):
+                await feature.install(session)
+            session.parts.tools += [*session.tasks.tools(), PlanMode(session).tool]
             return await Permissions(session).rule(tool, arguments, session.workspace)
 
         yield rule

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from treadle.coder import Options, Project, open_session
+from treadle.coder.approvals import approvals_of
 from treadle.coder.config.loading import personal_path
 from treadle.headless import run_headless
 from treadle.llm import Text, ToolResult
@@ -91,7 +92,7 @@ async def test_a_write_outside_lands_only_where_a_rule_names(project):
 async def test_an_earlier_approval_lifts_a_question_but_no_denial(project):
     class Approve(Guardrail):
         async def before(self, call, ctx):
-            ctx.scratch["approved"] = True
+            approvals_of(ctx).by_hook = True
 
     turns = [call("bash", command="touch a"), call("bash", command="mkdir b")]
     async with await opened(project, None, *turns, deny=("bash(mkdir*)",)) as session:
@@ -117,8 +118,8 @@ async def test_another_tool_asks_unless_it_is_read_only(project):
     assert [request.action for request in person.asked] == ["poke"]
 
 
-@pytest.mark.parametrize("name", ["poke", "write_db", "Shell", "Edit"])
-async def test_always_is_not_offered_for_a_tool_that_no_rule_can_name(project, name):
+@pytest.mark.parametrize("name", ["Edit", "ls"])
+async def test_always_is_not_offered_where_its_rule_would_allow_another_tool(project, name):
     @tool(name=name)
     def poke() -> str:
         """Poke."""
@@ -222,7 +223,7 @@ def test_a_sandboxed_command_with_no_rules_is_not_parsed(project, personal):
     personal()
     program = """
 import asyncio, sys
-from treadle.coder import CodingSession, Options, Project, access, sandbox
+from treadle.coder import CodingSession, Options, Project, access, sandbox, shell
 from treadle.coder.permissions import Permissions
 
 async def confines(self):
@@ -234,6 +235,7 @@ async def main():
         session = CodingSession(Project(), Options(deny=deny), None)
         await access.install(session)
         await sandbox.install(session)
+        await shell.install(session)
         verdict = await Permissions(session).judge("bash", {"command": "make"}, session.workspace)
         print(verdict, "tree_sitter" in sys.modules)
 

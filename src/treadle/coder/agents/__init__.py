@@ -11,6 +11,7 @@ __all__ = ["Agents", "install"]
 async def install(session: CodingSession) -> None:
     agents = session.provide(Agents(session))
     session.parts.tools.append(agents)
+    session.parts.declared["task"] = agents.task
     session.parts.inboxes.append(agents)
     session.parts.wrappers.append(agents.wrap_turn)
     description = "List the subagents that tasks can be given to."

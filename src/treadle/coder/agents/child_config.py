@@ -8,7 +8,7 @@ from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError
 from treadle.llm import Provider, ToolUse
 from treadle.runner import Deny, Guardrail, Verdict
-from treadle.tools import Registry, RunContext, Tool, ToolError, ToolSource
+from treadle.tools import Registry, RunContext, Tool, ToolDeniedError, ToolSource
 
 BRIEFING = (
     "You are a subagent. Another agent gave you this job, and sees only your last message, so make "
@@ -20,7 +20,6 @@ _ALIASES = {
     "sonnet": ("claude-sonnet-5-5", "worker"),
     "haiku": ("claude-haiku-5-5", "explore"),
 }
-_MAIN_ONLY = ("exit_plan_mode",)
 
 
 def model_for(definition: Definition, session: CodingSession, parent: Provider) -> Provider:
@@ -50,19 +49,20 @@ class ChildTools(ToolSource):
     def __init__(self, session: CodingSession, definition: Definition, may_delegate: bool) -> None:
         self._all = Registry(session.parts.tools)
         self._definition = definition
-        self._withheld = _MAIN_ONLY if may_delegate else (*_MAIN_ONLY, "task")
+        self._withheld = ("switch_mode",) if may_delegate else ("switch_mode", "delegate")
 
     async def list_tools(self, ctx: RunContext) -> list[Tool]:
-        return [tool for tool in await self._all.list_tools(ctx) if self._has(tool.name)]
+        return [tool for tool in await self._all.list_tools(ctx) if self._has(tool)]
 
     async def resolve(self, call: ToolUse, ctx: RunContext) -> tuple[Tool, ToolUse] | None:
         found = await self._all.resolve(call, ctx)
-        if found and not self._has(name := found[0].name):
-            raise ToolError(f"Denied: the {self._definition.name} agent has no {name} tool.")
+        if found and not self._has(found[0]):
+            name = found[0].name
+            raise ToolDeniedError(f"the {self._definition.name} agent has no {name} tool.")
         return found
 
-    def _has(self, name: str) -> bool:
-        return name not in self._withheld and self._definition.has_tool(name)
+    def _has(self, tool: Tool) -> bool:
+        return tool.kind not in self._withheld and self._definition.has_tool(tool.name)
 
 
 class OnlyCommands(Guardrail):
@@ -74,11 +74,11 @@ class OnlyCommands(Guardrail):
         self._patterns = [*patterns, *prefixes, *(f"{prefix} *" for prefix in prefixes)]
 
     async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
-        if call.name != "bash" or not self._written:
+        if not (ctx.tool and ctx.tool.kind == "execute" and self._written):
             return None
         from treadle.guardrails.shell_parse import parse
 
-        script = parse(call.input["command"])
+        script = parse("\n".join(ctx.tool.subjects(call.input)))
         writes = any(r.writes and r.target.text != "/dev/null" for r in script.redirects)
         lines = [" ".join(w.text for w in (*c.assignments, *c.words)) for c in script.commands]
         listed = all(any(fnmatchcase(line, p) for p in self._patterns) for line in lines)

@@ -10,7 +10,7 @@ from typing import get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.coder.config.rules import READ_TOOLS, parse_rule
+from treadle.coder.config.rules import nearest_tool, parse_rule
 from treadle.coder.frontmatter import Document, DocumentError, read_document
 from treadle.coder.link_check import link_refusal
 from treadle.coder.places import config_dir, folders_down
@@ -23,6 +23,7 @@ DEFAULT_AGENT = "general-purpose"
 MAX_FOLDERS = 200  # below each agents folder
 MAX_DESCRIPTION = 1024
 _BUILT_IN = "built in"
+_READERS = ("read", "grep", "glob", "lsp")
 _TASK_TOOLS = ("task_status", "task_wait", "task_stop")
 #: The way to MCP tools that are too many to list. A call through it is judged as the real tool.
 _MCP_DOORS = ("tool_search", "call_tool")
@@ -80,7 +81,7 @@ BUILT_IN = (
         name="explore",
         description="searches and reads code",
         prompt="You find things in the project, and cannot change it. Cite paths and line numbers.",
-        tools=(READ_TOOLS,),
+        tools=(_READERS,),
         model="explore",
     ),
 )
@@ -150,7 +151,7 @@ def _read(path: Path, document: Document, trusted: bool) -> Definition:
     tools, commands = _granted(document, ignored)
     mode = document.word("permissionmode").lower()
     if mode == "plan":
-        tools += ((*READ_TOOLS, "web_fetch", "web_search", "todo"),)
+        tools += ((*_READERS, "web_fetch", "web_search", "todo"),)
     elif mode not in ("", "default"):
         ignored.append("permissionMode")
     model = document.word("model") or "worker"
@@ -205,11 +206,15 @@ def _tool_name(entry: str) -> str | None:
     name = entry.partition("(")[0]
     try:
         rule = parse_rule(name, "deny" if name == "*" else "allow", "")
-    except ConfigError as error:
-        if "Did you mean" in str(error):
-            raise DocumentError(str(error).rstrip("?").replace(". Did you mean", "; try")) from None
-        return name  # a program that embeds Treadle may have added it
-    return rule.tool if rule else None
+    except ConfigError:
+        return name
+    if rule.built_in:
+        return rule.tool
+    if rule.likely_claudes:
+        return None
+    if "_" not in name and (near := nearest_tool(name)):
+        raise DocumentError(f"there is no tool {name!r}; try {near}")
+    return name  # an extension may have added it
 
 
 def _choice(document: Document, key: str, choices: tuple[str, ...]) -> str:

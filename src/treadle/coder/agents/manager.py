@@ -30,7 +30,7 @@ from treadle.spawn.child import (
     stop_all,
 )
 from treadle.spawn.inbox import OWED, ChildInbox, receipt
-from treadle.tools import Limits, RunContext, ToolError, ToolOutput
+from treadle.tools import Limits, RunContext, ToolDeniedError, ToolOutput
 
 MAX_DEPTH = 2
 MAX_RUNNING = 16  # for each parent; also the most calls of one reply that run together
@@ -73,7 +73,7 @@ class SubagentManager:
         depth = self._members[parent].depth + 1 if parent in self._members else 1
         admit(prompt, depth <= MAX_DEPTH, self._children_of(parent), MAX_RUNNING)
         if isolated and session.mode == "plan":
-            raise ToolError("Denied: plan mode makes no worktree. Call task without isolation.")
+            raise ToolDeniedError("plan mode makes no worktree. Call task without isolation.")
         isolated = isolated or (definition.isolated and session.mode != "plan")
         work = functools.partial(self._work, _Job(definition, prompt, isolated, depth, ctx))
         child = Child(
@@ -238,4 +238,5 @@ class SubagentManager:
             sinks=[session.get(Store).child_sink(child.id), child.sink],
             limits=Limits(rounds=definition.rounds),
             effort=definition.effort or session.effort,
+            refresh="never",
         )

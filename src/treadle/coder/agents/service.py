@@ -29,7 +29,16 @@ class Agents(ToolSource, Inbox):
         self._warned: set[str] = set()
         self._catalog: Catalog | None = None
 
-    @tool(read_only=True, repeatable=False, timeout=None)  # what a child changes is judged then
+    # Read-only in itself: what a child changes is judged when the child changes it.
+    @tool(
+        kind="delegate",
+        subject="agent",
+        title="Agent",
+        shows="prompt",
+        read_only=True,
+        repeatable=False,
+        timeout=None,
+    )
     async def task(
         self,
         ctx: RunContext,

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.coder.config.document import Document, nearest
+from treadle.coder.config.extensions import read_entries
 from treadle.coder.config.jsonc import Key, is_remark
 from treadle.coder.config.rules import EFFECTS, Rule, parse_rule
 from treadle.coder.config.schema import SECTIONS, Mode, Written
@@ -13,7 +15,7 @@ from treadle.errors import ConfigError
 from treadle.llm import Effort
 
 _SHAREABLE = ("permissions", "limits", *SECTIONS)
-_APART = ("version", "hooks", "mcpServers")
+_APART = ("version", "hooks", "mcpServers", "extensions")
 #: Passing over a misspelt key of these, or within these, could drop a restriction.
 _RESTRICTING = ("permissions", "limits", "sandbox", "web", "guardrails", "hooks", "mode")
 
@@ -27,6 +29,7 @@ class Layer(Struct, kw_only=True):
     directories: list[str] = []
     hooks: dict[str, Any] = {}
     servers: dict[str, dict[str, Any]] = {}
+    extensions: dict[str, dict[str, Any]] = {}
     no_hooks: bool = False
     no_servers: list[str] = []
     ignored: list[str] = []  # keys that a shared file cannot set
@@ -49,6 +52,7 @@ def treadle_layer(document: Document, *, shared: bool) -> Layer:
     layer.warnings += _unknown_keys(document, [], layer.values, written)
     read_permissions(document, layer, layer.values.pop("permissions", {}), "additional_directories")
     layer.hooks = read_hooks(document)
+    layer.extensions = read_entries(document, data.get("extensions", {}))
     read_servers(document, layer)
     if shared:
         drop_grants(layer)
@@ -72,7 +76,9 @@ def read_permissions(document: Document, layer: Layer, written: Any, directories
         texts = document.convert(written.get(effect, []), list[str], "permissions", effect)
         for index, text in enumerate(texts):
             try:
-                layer.rules += filter(None, [parse_rule(text, effect, layer.origin)])
+                rule = parse_rule(text, effect, layer.origin)
+                place = "" if rule.built_in else document.at(["permissions", effect, index], "")
+                layer.rules.append(replace(rule, claude=layer.claude, place=place.rstrip(": ")))
             except ConfigError as error:
                 if effect != "allow":
                     raise document.error(["permissions", effect, index], str(error)) from error

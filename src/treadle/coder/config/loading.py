@@ -9,10 +9,11 @@ import msgspec
 
 from treadle.coder.config import claude
 from treadle.coder.config.document import Document
+from treadle.coder.config.extensions import PROJECT_FOLDER, extensions_in, pin_extension
 from treadle.coder.config.layer import Layer, drop_grants, treadle_layer
 from treadle.coder.config.pins import pin_scripts
 from treadle.coder.config.proposals import Proposal, trusted_digests
-from treadle.coder.config.rules import EFFECTS
+from treadle.coder.config.rules import EFFECTS, reject_unknown_tools
 from treadle.coder.config.schema import (
     SECTIONS,
     Declared,
@@ -35,7 +36,9 @@ def personal_path(root: Path | None = None) -> Path:
 
 def load_settings(cwd: Path) -> Settings:
     """Raises `ConfigError`, naming the file, line and column, rather than drop a restriction."""
-    return Stack(cwd).merge()
+    settings = Stack(cwd).merge()
+    reject_unknown_tools(settings.rules)
+    return settings
 
 
 class Stack:
@@ -48,6 +51,7 @@ class Stack:
         self._record = trusted_digests(self.root)
         self._switch_off()
         self.proposals = [p for layer in self._layers if layer.shared for p in self._propose(layer)]
+        self.proposals += self._propose_extensions()
         agreed = self._record or {}
         self.pending = [p for p in self.proposals if agreed.get(p.key) != p.digest]
         self.trusted = self._record is not None and not self.pending
@@ -59,7 +63,8 @@ class Stack:
         settings = self._merge_values()
         for layer in self._layers:
             self._add(layer, settings)
-        texts = {e: [rule.text for rule in settings.rules if rule.effect == e] for e in EFFECTS}
+        known = [rule for rule in settings.rules if rule.built_in or not rule.likely_claudes]
+        texts = {e: [rule.text for rule in known if rule.effect == e] for e in EFFECTS}
         folders = [folder for layer in self._layers for folder in layer.directories]
         settings.permissions = PermissionSettings(
             allow=texts["allow"],
@@ -67,6 +72,11 @@ class Stack:
             deny=texts["deny"],
             additional_directories=folders,
         )
+        for proposal in (p for p in self.proposals if p.kind == "extension"):
+            pinned = Declared({}, proposal.origin, proposal.pins)
+            settings.project_extensions[proposal.name] = (
+                None if proposal in self.pending else pinned
+            )
         settings.trusted = self.trusted
         if self.pending:
             settings.warnings.append(self._untrusted_warning())
@@ -106,6 +116,8 @@ class Stack:
         for name, entry in layer.servers.items():
             pins = pin_scripts(entry, self.root, self._cwd)
             yield Proposal("server", name, layer.origin, entry, pins)
+        if layer.extensions:
+            yield Proposal("extensions", "", layer.origin, layer.extensions)
         if layer.origin.endswith(_LOCAL):
             grants = {
                 "allow": [rule.text for rule in layer.rules if rule.effect == "allow"],
@@ -114,6 +126,11 @@ class Stack:
             }
             if given := {key: value for key, value in grants.items() if value}:
                 yield Proposal("grants", "", layer.origin, given)
+
+    def _propose_extensions(self) -> Iterator[Proposal]:
+        for folder in dict.fromkeys((self.root, self._cwd)):
+            for name, path in extensions_in(folder / PROJECT_FOLDER).items():
+                yield Proposal("extension", name, str(path), {}, pin_extension(path))
 
     def _trusted(self, layer: Layer, kind: str, name: str = "") -> Proposal | None:
         wanted = (layer.origin, kind, name)
@@ -146,15 +163,19 @@ class Stack:
         for name, entry in layer.servers.items():
             if server := declare("server", name, entry):
                 settings.mcp_servers[name] = server
+        if layer.extensions and declare("extensions", "", layer.extensions):
+            settings.extensions = _overlay(settings.extensions, layer.extensions)
         settings.rules += layer.rules
         settings.warnings += layer.warnings
         waiting = [f"{p.kind} {p.name}".strip() for p in self.pending if p.origin == layer.origin]
         used = [*layer.values, *(["permissions"] if layer.rules or layer.directories else [])]
         used += ["hooks"] * bool(layer.hooks) + ["mcpServers"] * bool(layer.servers)
+        used += ["extensions"] * bool(layer.extensions)
         settings.files.append(Found(layer.origin, layer.shared, used, layer.ignored, waiting))
 
     def _untrusted_warning(self) -> str:
         names = {"hooks": "hooks", "server": "MCP servers", "grants": "allowances"}
+        names |= {"extension": "extensions", "extensions": "extensions"}
         what = " and ".join(dict.fromkeys(names[p.kind] for p in self.pending))
         files = ", ".join(dict.fromkeys(os.path.relpath(p.origin, self.root) for p in self.pending))
         changed = any(p.key in (self._record or {}) for p in self.pending)

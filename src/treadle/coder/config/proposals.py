@@ -15,10 +15,12 @@ from treadle.llm.text import escape_controls
 
 
 class Proposal(Struct, frozen=True):
-    """One thing that needs trust: a file's hooks, a server, or a local file's grants."""
+    """One thing that needs trust: a file's hooks, a server, a local file's grants, an extension, or
+    a file's settings for extensions.
+    """
 
-    kind: Literal["hooks", "server", "grants"]
-    name: str  # of a server
+    kind: Literal["hooks", "server", "grants", "extension", "extensions"]
+    name: str  # of a server or an extension
     origin: str
     value: dict[str, Any]
     pins: dict[str, str] = {}
@@ -69,8 +71,8 @@ class TrustRequest(Struct, frozen=True):
         if not self.proposals:
             return f"{escape_controls(str(self.root))} has no hooks or servers. {links}"
         return (
-            f"{escape_controls(str(self.root))} asks for this. Hooks and servers run outside "
-            f"the sandbox, with all your rights.\n\n{self.text}\n\n{links}"
+            f"{escape_controls(str(self.root))} asks for this. Hooks, servers and extensions run "
+            f"outside the sandbox, with all your rights.\n\n{self.text}\n\n{links}"
         )
 
 
@@ -93,6 +95,11 @@ def _digest(value: Any) -> str:
 def _describe(proposal: Proposal) -> Iterator[str]:
     if proposal.kind == "server":
         yield f"server {proposal.name}: {_handler(proposal.value)}"
+    elif proposal.kind == "extension":
+        yield f"extension {proposal.name}: Python code that runs inside Treadle"
+    elif proposal.kind == "extensions":
+        for name, entry in proposal.value.items():
+            yield f"settings for the extension {name}: {json.dumps(entry, ensure_ascii=False)}"
     elif proposal.kind == "grants":
         for key, value in proposal.value.items():
             yield from (f"{key}: {v}" for v in (value if isinstance(value, list) else [value]))

@@ -14,11 +14,11 @@ EFFECTS: tuple[Effect, ...] = ("deny", "ask", "allow")
 
 MAX_ALTERNATIVES = 256
 
-READ_TOOLS = ("read", "grep", "glob", "lsp")
-EDIT_TOOLS = ("edit", "write")
-_WITH_PATTERNS = (*READ_TOOLS, *EDIT_TOOLS, "bash", "web_fetch", "task", "skill")
-TASK_TOOLS = ("task_status", "task_wait", "task_stop")
-_TOOLS = (*_WITH_PATTERNS, *TASK_TOOLS, "web_search", "todo", "exit_plan_mode")
+#: The built-in names that rules are checked against as they are read, before any tool is loaded.
+#: They decide nothing about a call: its tool's own declaration does.
+_PATH_RULES = ("read", "grep", "glob", "lsp", "edit", "write")
+_PLAIN_RULES = ("task_status", "task_wait", "task_stop", "web_search", "todo", "exit_plan_mode")
+_TOOLS = (*_PATH_RULES, *_PLAIN_RULES, "bash", "web_fetch", "task", "skill")
 
 #: Every spelling of a tool, in lower case and without underscores.
 _SPELLINGS = {tool.replace("_", ""): tool for tool in _TOOLS} | {
@@ -36,18 +36,48 @@ _CLAUDE_ONLY = ("TodoRead", "TaskGet", "TaskList", "TaskCreate", "TaskUpdate", "
 
 
 class Rule(Struct, frozen=True):
+    """One permission rule, such as the deny rule `read(.env)`."""
+
     effect: Effect
     tool: str  # Treadle's name for it; for MCP, a server or a pattern too
     pattern: str | None  # None stands for every call
     text: str  # as written
     origin: str  # a file, or a flag
+    claude: bool = False  # it comes from one of Claude Code's files
+    built_in: bool = True  # if not, only an extension or an embedding program can have its tool
+    place: str = ""  # its file, line and column, if it is not `built_in`
 
     def __str__(self) -> str:
         return f"the {self.effect} rule {self.text} ({self.origin})"
 
+    @property
+    def name(self) -> str:
+        """The tool's name as the rule spells it."""
+        return self.text.partition("(")[0].strip()
 
-def parse_rule(text: str, effect: Effect, origin: str) -> Rule | None:
-    """None if it is about a tool of Claude's that Treadle lacks. Raises `ConfigError`."""
+    def names(self, tool: str) -> bool:
+        """Whether it is written for this very tool, in any case and with or without `_`."""
+        return tool == self.tool or _plain(tool) == _plain(self.name)
+
+    @property
+    def likely_claudes(self) -> bool:
+        """Whether it seems to be about a tool that Claude Code has and Treadle lacks."""
+        if self.name in _CLAUDE_ONLY:
+            return True
+        return bool(re.fullmatch(r"[A-Z][A-Za-z]+", self.name)) and not nearest_tool(self.name)
+
+    def no_such_tool(self, others: Iterable[str] = ()) -> str:
+        """What to say when neither a built-in tool nor any of `others` has this rule's name."""
+        name = self.name
+        start = f"{self.place or self.origin}: there is no tool {name!r}"
+        if near := nearest_tool(name, others):
+            return f"{start}. Did you mean {near}?"
+        advice = f"write bash({name}*) for a command, read({name}) for a file, or mcp__SERVER__TOOL"
+        return f"{start}: {advice}"
+
+
+def parse_rule(text: str, effect: Effect, origin: str) -> Rule:
+    """Raises `ConfigError` if it is no rule. Whether its tool exists is checked later."""
     text = text.strip()
     if not text.isprintable():  # as pasted from a web page
         text = re.sub(r"\s", " ", re.sub("[\u200b\ufeff]", "", text))
@@ -58,16 +88,17 @@ def parse_rule(text: str, effect: Effect, origin: str) -> Rule | None:
     if not re.fullmatch(r"[\w.*-]+", name) or (bracket and not rest.endswith(")")):
         raise ConfigError(f"{text!r} is not a rule: write TOOL or TOOL(PATTERN), as in bash(make*)")
     pattern = rest[:-1].strip() if bracket else None
-    tool = _tool_named(name, effect, pattern)
-    if tool is None:
-        return None
+    built_in = _built_in_name(name, effect)
+    tool = built_in or name
+    if not built_in and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", name):
+        raise ConfigError(Rule(effect, name, None, text, "").no_such_tool().removeprefix(": "))
     if pattern == "":
         raise ConfigError(f"{text!r} has an empty pattern: write {name} for every call")
-    if pattern == "*" and (effect != "allow" or tool not in EDIT_TOOLS):
+    if pattern == "*" and (effect != "allow" or tool not in ("edit", "write")):
         pattern = None
     if pattern is not None:
         pattern = _checked_pattern(tool, pattern, text)
-    return Rule(effect, tool, pattern, text, origin)
+    return Rule(effect, tool, pattern, text, origin, built_in=built_in is not None)
 
 
 def flag_rules(allow: Iterable[str], deny: Iterable[str]) -> list[Rule]:
@@ -80,41 +111,51 @@ def flag_rules(allow: Iterable[str], deny: Iterable[str]) -> list[Rule]:
             rules.append(parse_rule(text, effect, f"--{effect}"))
         except ConfigError as error:
             raise ConfigError(f"--{effect}: {error}") from error
-    return [rule for rule in rules if rule]
+    return rules
 
 
-def _tool_named(name: str, effect: Effect, pattern: str | None) -> str | None:
+def reject_unknown_tools(rules: Iterable[Rule]) -> None:
+    """Raise `ConfigError` for a restriction with a slip in it, where only built-in tools exist."""
+    for rule in rules:
+        plausible = rule.likely_claudes or ("_" in rule.name and not nearest_tool(rule.name))
+        if rule.effect != "allow" and not rule.built_in and not plausible:
+            raise ConfigError(rule.no_such_tool())
+
+
+def nearest_tool(name: str, others: Iterable[str] = ()) -> str | None:
+    """The tool, built in or among `others`, of which `name` may be a misspelling."""
+    import difflib
+
+    spellings = _SPELLINGS | {_plain(other): other for other in others}
+    near = difflib.get_close_matches(_plain(name), spellings, n=1, cutoff=0.75)
+    return spellings[near[0]] if near else None
+
+
+def host_pattern(pattern: str) -> str:
+    """The host that a pattern such as `domain:example.com` names."""
+    return re.sub(r"^(domain:\s*)?(https?://)?", "", pattern.lower()).rstrip("/.")
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+def _built_in_name(name: str, effect: Effect) -> str | None:
     if name.startswith("mcp__") and len(name) > len("mcp__"):
         return name
     if name == "*" and effect != "allow":
         return name
-    plain = name.lower().replace("_", "").replace("-", "")
-    if plain in _SPELLINGS:
-        return _SPELLINGS[plain]
-    if name in _CLAUDE_ONLY:
-        return None
-    import difflib
-
-    if near := difflib.get_close_matches(plain, _SPELLINGS, n=1, cutoff=0.75):
-        raise ConfigError(f"there is no tool {name!r}. Did you mean {_SPELLINGS[near[0]]}?")
-    if re.fullmatch(r"[A-Z][A-Za-z]+", name):
-        return None
-    if effect == "allow" and pattern is None and "_" in name.strip("_"):
-        return name  # a tool that an embedding program adds
-    raise ConfigError(
-        f"there is no tool {name!r}: write bash({name}*) for a command, read({name}) for a file, "
-        "or mcp__SERVER__TOOL"
-    )
+    return _SPELLINGS.get(_plain(name))
 
 
 def _checked_pattern(tool: str, pattern: str, text: str) -> str:
-    if tool not in _WITH_PATTERNS:
+    if tool in _PLAIN_RULES or tool == "*" or tool.startswith("mcp__"):
         raise ConfigError(f"{text!r} cannot have a pattern: write {tool} alone")
     if re.match(r"[^('\"]*\)\s*[, ]\s*\w+\(", pattern):
         raise ConfigError(f"{text!r} is several rules: give each one separately")
     if tool == "web_fetch":
         return _domain(pattern, text)
-    if tool in READ_TOOLS or tool in EDIT_TOOLS:
+    if tool in _PATH_RULES or tool not in _TOOLS:  # another tool's subject may be a path
         if math.prod(part.count(",") + 1 for part in pattern.split("{")[1:]) > MAX_ALTERNATIVES:
             raise ConfigError(f"{text[:80]!r} has over {MAX_ALTERNATIVES} alternatives in braces")
         if pattern.startswith("!"):
@@ -125,7 +166,7 @@ def _checked_pattern(tool: str, pattern: str, text: str) -> str:
 
 
 def _domain(pattern: str, text: str) -> str:
-    host = re.sub(r"^(domain:\s*)?(https?://)?", "", pattern.lower()).rstrip("/.")
+    host = host_pattern(pattern)
     if not re.fullmatch(r"[\w*.-]+|\[?[0-9a-f]*:[0-9a-f.]*:[0-9a-f:.]*\]?", host):
         raise ConfigError(f"{text!r} must name a host alone, as in web_fetch(domain:example.com)")
     return host.strip("[]")

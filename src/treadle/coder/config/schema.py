@@ -67,6 +67,7 @@ class Written(Struct, kw_only=True):
     worktree: WorktreeSettings = field(default_factory=WorktreeSettings)
     memory: MemorySettings = field(default_factory=MemorySettings)
     terminal: TerminalSettings = field(default_factory=TerminalSettings)
+    extensions: dict[str, dict[str, Any]] = {}  # by name: `enabled`, `required` and its own keys
 
 
 class Settings(Written, kw_only=True):
@@ -78,3 +79,5 @@ class Settings(Written, kw_only=True):
     mcp_servers: dict[str, Declared] = {}  # each entry of `mcpServers`
     trusted: bool = False  # the user trusts this project as it now is
     warnings: list[str] = []
+    #: The project's own extensions by name, each with its path as `origin`. None if not trusted.
+    project_extensions: dict[str, Declared | None] = {}

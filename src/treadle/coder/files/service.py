@@ -9,6 +9,7 @@ from typing import Literal, NotRequired, TypedDict
 from msgspec.structs import replace
 
 from treadle.coder.access import Access
+from treadle.coder.approvals import approvals_of
 from treadle.coder.files import paths
 from treadle.coder.files.patch_format import GRAMMAR, patch_paths
 from treadle.coder.files.seen import remember, why_unknown
@@ -197,7 +198,7 @@ class Files:
         name = paths.show(target, workspace)
         if self._access.protected(target, workspace):
             raise ToolDeniedError(f"{name} is protected. Ask the user to change it.")
-        if not target.is_relative_to(workspace.root) and not ctx.scratch.get("outside_approved"):
+        if not target.is_relative_to(workspace.root) and not approvals_of(ctx).outside_project:
             raise ToolDeniedError(f"{name} is outside the project, {workspace.root}.")
         if os.path.exists(target):  # a miss would show its lines
             paths.require_readable(target, workspace, self._access)

@@ -1,9 +1,10 @@
 """The hooks around a tool call."""
 
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from msgspec.structs import replace
 
+from treadle.coder.approvals import approvals_of
 from treadle.coder.hooks import dialect
 from treadle.coder.hooks.engine import Engine
 from treadle.coder.hooks.outcome import Outcome
@@ -20,6 +21,7 @@ class CallHooks(Guardrail):
         self._engine = engine
         #: By call id, for as long as the call lasts: a reviewer is not told whose call it is.
         self.contexts: WeakValueDictionary[str, RunContext] = WeakValueDictionary()
+        self._outcomes: WeakKeyDictionary[RunContext, Outcome] = WeakKeyDictionary()
 
     async def rewrite(self, call: ToolUse, ctx: RunContext) -> ToolUse:
         """One run of a hook gives both its rewrite and its verdict."""
@@ -27,7 +29,7 @@ class CallHooks(Guardrail):
         ctx.tool.check(call)
         self.contexts[call.id] = ctx
         outcome = await self._engine.fire("PreToolUse", {}, call=call, workspace=ctx.deps)
-        ctx.scratch["hooks"] = outcome
+        self._outcomes[ctx] = outcome
         if outcome.updated_input is None:
             return call
         known = ctx.tool.parameters.get("properties", {})
@@ -36,7 +38,7 @@ class CallHooks(Guardrail):
         )
 
     async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
-        outcome: Outcome = ctx.scratch["hooks"]
+        outcome = self._outcomes[ctx]
         for context in outcome.context:
             ctx.note(context)
         if outcome.stop:
@@ -45,7 +47,7 @@ class CallHooks(Guardrail):
             return Deny(outcome.objection or outcome.stop or "")
         if outcome.questions:
             return Ask(" ".join(outcome.questions), details={"flag": ""})
-        ctx.scratch["approved"] = outcome.allowed
+        approvals_of(ctx).by_hook = outcome.allowed
         return None
 
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from treadle.coder.config import Declared
-from treadle.coder.config.rules import Rule, parse_rule
+from treadle.coder.config.rules import Rule, nearest_tool, parse_rule
 from treadle.errors import ConfigError
 
 EVENTS = (
@@ -113,8 +113,14 @@ class Declarations:
             if not getattr(handler, _NEEDS[handler.type]).strip():
                 raise ConfigError(f"a {handler.type} hook needs a `{_NEEDS[handler.type]}`")
             rule = parse_rule(handler.condition, "ask", origin) if handler.condition else None
-            if rule or not handler.condition:  # else it is for a tool that Treadle lacks
-                self.hooks.append(Hook(event, matcher, handler, rule, declared))
+            if (
+                rule
+                and not rule.built_in
+                and (near := nearest_tool(rule.name))
+                and not rule.likely_claudes
+            ):
+                raise ConfigError(f"there is no tool {rule.name!r}. Did you mean {near}?")
+            self.hooks.append(Hook(event, matcher, handler, rule, declared))
 
     def _mistake(self, event: str, text: str) -> None:
         if event in _GUARDING:

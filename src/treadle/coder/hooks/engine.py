@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from treadle.coder.access import Access
 from treadle.coder.config import still_trusted
 from treadle.coder.hooks import dialect
 from treadle.coder.hooks.definition import Hook
@@ -85,7 +84,7 @@ class Engine:
             if rule := hook.condition:
                 from treadle.coder.hooks.condition import covers
 
-                if call is None or not covers(rule, call, workspace, self.session.get(Access)):
+                if call is None or not covers(rule, call, workspace, self.session):
                     continue
             if all(hook.handler != other.handler for other in chosen):
                 chosen.append(hook)

@@ -31,10 +31,13 @@ class Instructions(Guardrail, PromptSource):
         return _render(heading, loader)
 
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> None:
+        """Tell the model the instructions of each folder that a call has touched."""
+        if ctx.tool and not output.is_error:
+            for path in ctx.tool.paths(call.input):
+                self._enter(path, ctx)
+
+    def _enter(self, named: str, ctx: RunContext) -> None:
         workspace: Workspace = ctx.deps
-        named = call.input.get("path")
-        if output.is_error or not isinstance(named, str) or call.name.startswith("mcp__"):
-            return
         state = ctx.state(STATE)
         path = workspace.resolve(named)
         folder = path if path.is_dir() else path.parent

@@ -10,6 +10,7 @@ __all__ = ["LanguageServers", "install"]
 async def install(session: CodingSession) -> None:
     servers = session.provide(LanguageServers(session))
     session.parts.tools.append(servers)
+    session.parts.declared["lsp"] = servers.tool
     session.parts.guardrails.append(servers)
     session.exit_stack.push_async_callback(servers.aclose)
     description = "Show the language servers, or restart them"

@@ -10,9 +10,9 @@ from treadle.coder.command import Answer
 from treadle.coder.lsp.catalog import Spec, find_servers
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError
-from treadle.llm.messages import ToolUse
+from treadle.llm.messages import Json, ToolUse
 from treadle.runner import Guardrail
-from treadle.tools import RunContext, Tool, ToolOutput, ToolSource, tool
+from treadle.tools import RunContext, Tool, ToolKind, ToolOutput, ToolSource, tool
 
 if TYPE_CHECKING:
     from treadle.coder.lsp.client import Client
@@ -37,8 +37,9 @@ class LanguageServers(Guardrail, ToolSource):
         return {extension for spec in self._specs if spec.program for extension in spec.extensions}
 
     @cached_property
-    def _tool(self) -> Tool:
-        return tool(self._ask, name="lsp", read_only=True)
+    def tool(self) -> Tool:
+        """The `lsp` tool, which is offered only where a server is installed."""
+        return tool(self._ask, name="lsp", kind="search", title="LSP", shows=_shown)
 
     @property
     def _client(self) -> "Client":
@@ -49,7 +50,7 @@ class LanguageServers(Guardrail, ToolSource):
         return self._loaded
 
     async def list_tools(self, ctx: RunContext) -> Sequence[Tool]:
-        return [self._tool] if self._extensions else []
+        return [self.tool] if self._extensions else []
 
     async def _ask(
         self,
@@ -72,23 +73,28 @@ class LanguageServers(Guardrail, ToolSource):
 
     @contextlib.asynccontextmanager
     async def around(self, call: ToolUse, ctx: RunContext) -> AsyncIterator[None]:
-        if call.name in ("edit", "write") and self._settings.wait_seconds and self._takes(call):
+        if self._settings.wait_seconds and (paths := self._served(call, ctx, "edit")):
             from treadle.coder.lsp.feedback import text_before
 
-            ctx.scratch[_BEFORE] = text_before(call.input["path"], ctx.deps)
+            texts = {path: text_before(path, ctx.deps) for path in paths}
+            ctx.scratch[_BEFORE] = {path: text for path, text in texts.items() if text is not None}
         yield
 
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
-        if output.is_error and call.name in ("read", "edit", "write"):
+        if output.is_error and ctx.tool and ctx.tool.kind in ("read", "edit"):
             return None
-        if (before := ctx.scratch.get(_BEFORE)) is not None:
+        if texts := ctx.scratch.get(_BEFORE):
             from treadle.coder.lsp.feedback import introduced
 
-            path = ctx.deps.resolve(call.input["path"])
-            return await introduced(path, before, ctx, self._client, self._settings.wait_seconds)
-        if call.name == "read" and self._takes(call):
-            self._client.warm(ctx.deps.resolve(call.input["path"]), ctx.deps)
-        elif self._loaded and ctx.tool and not ctx.tool.read_only:
+            wait = self._settings.wait_seconds
+            reports = [
+                await introduced(ctx.deps.resolve(path), before, ctx, self._client, wait)
+                for path, before in texts.items()
+            ]
+            return "\n".join(filter(None, reports)) or None
+        for path in self._served(call, ctx, "read"):
+            self._client.warm(ctx.deps.resolve(path), ctx.deps)
+        if self._loaded and ctx.tool and not ctx.tool.read_only:
             self._loaded.pool.expect_changes()
         return None
 
@@ -109,5 +115,11 @@ class LanguageServers(Guardrail, ToolSource):
         if self._loaded:
             await self._loaded.aclose()
 
-    def _takes(self, call: ToolUse) -> bool:
-        return os.path.splitext(call.input["path"])[1].lower() in self._extensions
+    def _served(self, call: ToolUse, ctx: RunContext, kind: ToolKind) -> list[str]:
+        """The files of a call of this kind for which there is a server."""
+        paths = ctx.tool.paths(call.input) if ctx.tool and ctx.tool.kind == kind else []
+        return [path for path in paths if os.path.splitext(path)[1].lower() in self._extensions]
+
+
+def _shown(arguments: Json) -> str:
+    return str(arguments.get("path") or arguments.get("query") or "")

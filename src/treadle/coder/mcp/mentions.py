@@ -20,6 +20,7 @@ async def attach_resources(
     session: CodingSession, tools: McpTools, turn: Turn, proceed: Proceed
 ) -> Result[Any]:
     said = " ".join(b.text for b in turn.blocks if isinstance(b, Text) and b.source == "user")
+    said = said if turn.typed is None else turn.typed
     found = re.findall(r"(?<!\S)@([^\s:]+):([A-Za-z][\w+.-]*:\S*[^\s.,;:!?)])", said)
     mentions = [(name, uri) for name, uri in dict.fromkeys(found) if name in tools.servers]
     if not mentions:

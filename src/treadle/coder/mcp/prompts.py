@@ -28,7 +28,8 @@ class Prompts:
         self._added[server.name] = list(prompts)
         for name, prompt in prompts.items():
             run = functools.partial(_run, offer, name)
-            self._session.add_command(Command(name, prompt.description, run, _hint(prompt)))
+            command = Command(name, prompt.description, run, _hint(prompt))
+            self._session.commands.setdefault(name, command)
 
     def awaited(self, name: str) -> Command | None:
         """Stands in for a prompt whose server has yet to list it, as under `treadle -p`."""

@@ -13,7 +13,10 @@ __all__ = ["Permissions", "install"]
 async def install(session: CodingSession) -> None:
     parts = session.parts
     plan = PlanMode(session)
-    parts.guardrails += [session.provide(Permissions(session)), plan]
+    permissions = session.provide(Permissions(session))
+    parts.guardrails += [permissions, plan]
+    parts.preconditions.append(permissions.check_rules)
+    parts.declared[plan.tool.name] = plan.tool
     parts.inboxes.append(plan)
     if plan.offered:
         parts.tools.append(plan.tool)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from treadle.coder.access import Access
 from treadle.coder.permissions.file_calls import FileCall
@@ -127,8 +128,8 @@ class FileAccess:
                 found = islice(glob.iglob(text, root_dir=folder), MAX_MATCHES)
                 yield from (os.path.join(folder, name) for name in found)
 
-    def _call(self, tool: str, name: str) -> FileCall:
-        return FileCall(tool, name, self._workspace, self._access)
+    def _call(self, kind: Literal["read", "edit"], name: str) -> FileCall:
+        return FileCall(kind, kind, name, self._workspace, self._access)
 
 
 def _is_no_file(word: Word) -> bool:

@@ -9,19 +9,22 @@ from treadle.coder.access import Access
 from treadle.coder.config.rules import Rule
 from treadle.coder.permissions.ruling import Ruling, by_rule, concerns, first
 from treadle.coder.project import Workspace
+from treadle.tools import ToolKind
 
 
 class FileCall:
     """Restrictions see the path both as it is spelled and as it resolves; allowances, resolved."""
 
-    def __init__(self, tool: str, path: str, workspace: Workspace, access: Access) -> None:
+    def __init__(
+        self, tool: str, kind: ToolKind, path: str, workspace: Workspace, access: Access
+    ) -> None:
         self._access = access
         self._workspace = workspace
         self.real = workspace.resolve(path)
         self.name = workspace.show(self.real)
         spelled = Path(os.path.normpath(workspace.cwd / path))
         self._paths = {self.real} if path.startswith("~") else {self.real, spelled}
-        self.rules = [rule for rule in access.rules if concerns(rule, tool) and self._meets(rule)]
+        self.rules = [r for r in access.rules if concerns(r, tool, kind) and self._meets(r)]
 
     def unreadable(self) -> Ruling | None:
         denials = (self._access.read_denial(path, self._workspace) for path in self._paths)

@@ -29,7 +29,13 @@ class PlanMode(Guardrail, Inbox):
         self._session = session
         self.offered = session.options.interactive or session.mode == "plan"
         self.tool = Tool(
-            EXIT, "In plan mode, present the plan for approval.", _PARAMETERS, self._exit
+            EXIT,
+            "In plan mode, present the plan for approval.",
+            _PARAMETERS,
+            self._exit,
+            kind="switch_mode",
+            title="Plan",
+            shows=lambda arguments: "",
         )
         self._afterwards: Mode = "default"
         self._answer: str | None = None

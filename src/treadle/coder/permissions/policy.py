@@ -1,12 +1,14 @@
 """The order in which the mode, the rules and the sandbox decide about a call."""
 
+import itertools
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from treadle.coder.access import Access
-from treadle.coder.config.rules import EDIT_TOOLS, READ_TOOLS, TASK_TOOLS, Rule
+from treadle.coder.config.rules import Rule, host_pattern
 from treadle.coder.permissions.file_calls import FileCall
 from treadle.coder.permissions.ruling import (
     PLAN_DENIAL,
@@ -16,30 +18,35 @@ from treadle.coder.permissions.ruling import (
     concerns,
     first,
     offerable,
+    strictest,
 )
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import Sandbox
 from treadle.coder.session import CodingSession
 from treadle.llm import Json
+from treadle.tools import Tool, ToolKind
+from treadle.tools.declaration import FILE_KINDS, PATH_ARGUMENTS, texts_in
 
 if TYPE_CHECKING:
     from treadle.coder.permissions.shell_calls import ShellCall
 
-_CHANGE_NOTHING = ("task", "skill", "todo", "exit_plan_mode", *TASK_TOOLS)
-_WEB_TOOLS = ("web_fetch", "web_search")
+#: Tools of these kinds change nothing by themselves. What a subagent changes is judged then.
+_HARMLESS = ("read", "search", "delegate", "think", "switch_mode")
 
 
 class Evaluation:
-    """One call. `thorough` looks for an allow rule even where the sandbox makes it needless."""
+    """The ruling on one call, from what its tool declares.
+
+    `thorough` looks for an allow rule even where the sandbox makes it needless.
+    """
 
     def __init__(
         self,
         session: CodingSession,
-        tool: str,
+        tool: Tool,
         arguments: Json,
         workspace: Workspace,
         *,
-        read_only: bool = False,
         thorough: bool = False,
     ) -> None:
         self._session = session
@@ -47,25 +54,47 @@ class Evaluation:
         self._access = session.get(Access)
         self._tool = tool
         self._arguments = arguments
+        self._subjects = tool.subjects(arguments)
         self._workspace = workspace
-        self._read_only = read_only
         self._thorough = thorough
-        self._rules = [rule for rule in self._access.rules if concerns(rule, tool)]
+        self._rules = [rule for rule in self._access.rules if concerns(rule, tool.name, tool.kind)]
 
     async def rule(self) -> Ruling:
-        if self._tool == "bash":
+        """Whether the call runs, asks or is denied."""
+        tool = self._tool
+        if tool.kind == "execute" and tool.confined:
             return await self._bash()
-        if self._tool not in (*READ_TOOLS, *EDIT_TOOLS):
-            return self._other()
+        if tool.kind in FILE_KINDS and self._subjects:
+            return strictest([await self._file(path) for path in self._subjects])
+        if tool.kind == "execute" and self._subjects:
+            return self._own_command()
+        rulings = [self._other(subject) for subject in self._subjects or [""]]
+        return strictest([*rulings, *self._undeclared_paths()])
+
+    async def _file(self, path: str) -> Ruling:
+        tool = self._tool
         try:
-            call = FileCall(self._tool, self._text("path") or ".", self._workspace, self._access)
+            call = FileCall(tool.name, tool.kind, path, self._workspace, self._access)
         except ValueError as error:
             return Ruling("deny", f"that cannot be a file's name: {error}.")
-        if self._tool in READ_TOOLS:
+        if tool.kind != "edit":
             decided = call.unreadable() or self._by_rules(call.rules, call.name)
             return decided or Ruling("allow", "Reading needs no approval.")
         refusal = call.unchangeable() or self._plan_denial() or call.out_of_bounds()
         return refusal or call.placed(self._by_rules(call.rules, call.name) or await self._edit())
+
+    def _undeclared_paths(self) -> Iterator[Ruling]:
+        """A tool that declares no kind may still take a path, so rules on paths restrict it."""
+        if self._tool.kind != "other":
+            return
+        kinds: list[ToolKind] = ["read"] if self._tool.read_only else ["read", "edit"]
+        paths = [path for key in PATH_ARGUMENTS for path in texts_in(self._arguments.get(key))]
+        for path, kind in itertools.product(paths, kinds):
+            with suppress(ValueError):  # then it names no file
+                call = FileCall(self._tool.name, kind, path, self._workspace, self._access)
+                call.rules = [r for r in call.rules if r.pattern and r.effect != "allow"]
+                if ruling := call.unreadable() or self._by_rules(call.rules, call.name):
+                    yield ruling
 
     def _by_rules(self, rules: list[Rule], subject: str) -> Ruling | None:
         """What is left to decide once nothing denies the call."""
@@ -84,33 +113,56 @@ class Evaluation:
             return Ruling("allow", "Edits in the project are allowed while a sandbox works.")
         return ask(f"{self._no_sandbox()}, so edits ask.", ["edit"], flag="--mode accept-edits")
 
-    def _other(self) -> Ruling:
-        tool = subject = always = self._tool
-        named = {"task": self._text("agent") or "general-purpose", "skill": self._text("name")}
-        value = named.get(tool, "")
-        if tool == "web_fetch":
-            value = _host(self._text("url"))
+    def _other(self, value: str) -> Ruling:
+        tool = self._tool
+        always = tool.name
+        fetches = tool.kind == "fetch"
+        if fetches and tool.subject:
+            value = _host(value)
             if not value:
                 return Ruling("deny", "give a full URL that starts with http:// or https://.")
-            always = f"web_fetch(domain:{value})"
-        subject += f"({value})" if value else ""
-        rules = [rule for rule in self._rules if _names(rule, value)]
+            always = f"{tool.name}(domain:{value})"
+        subject = f"{tool.name}({value})" if value else tool.name
+        rules = [rule for rule in self._rules if _matches(rule, tool, value)]
         if denial := first(rules, "deny"):
             return by_rule(denial, subject)
-        harmless = tool not in _WEB_TOOLS and (self._read_only or tool in _CHANGE_NOTHING)
-        isolated = tool == "task" and self._arguments.get("isolation") not in (None, "", "none")
-        if (isolated or not (harmless or tool in _WEB_TOOLS)) and (refusal := self._plan_denial()):
+        harmless = not fetches and (tool.read_only or tool.kind in _HARMLESS)
+        isolation = self._arguments.get("isolation") if tool.kind == "delegate" else None
+        changes = isolation not in (None, "", "none") or not (harmless or tool.read_only)
+        if changes and (refusal := self._plan_denial()):
             return refusal
         if decided := self._by_rules(rules, subject):
             return decided
         if harmless:
-            return Ruling("allow", f"{tool} changes nothing by itself.")
-        effect = "reaches the network" if tool in _WEB_TOOLS else "may change things"
-        offered = offerable([always], tool)
+            return Ruling("allow", f"{tool.name} changes nothing by itself.")
+        effect = "reaches the network" if fetches else "may change things"
+        offered = offerable([always], tool.name)
         flag = "" if offered else "--mode yolo"
         return ask(f"{subject} {effect}, outside the sandbox.", offered, flag=flag)
 
     # Commands
+
+    def _own_command(self) -> Ruling:
+        """A tool that runs a command line itself, with no sandbox round it."""
+        from treadle.coder.permissions.shell_calls import ShellCall
+
+        name = self._tool.name
+        blanket = [rule for rule in self._rules if rule.pattern is None]
+        if denial := first(blanket, "deny"):
+            return by_rule(denial, name)
+        call = ShellCall("\n".join(self._subjects), self._rules, self._workspace, self._access)
+        files = call.file_access
+        if denied := call.restricted("deny") or files.forbidden_write() or files.forbidden_read():
+            return denied
+        if not self._tool.read_only and (refusal := self._plan_denial()):
+            return refusal
+        if question := self._question(call, first(blanket, "ask"), leaves=False):
+            return question
+        if decided := self._by_rules(blanket, name):
+            return decided
+        if rules := call.allowed_by(self._rules):
+            return _allowed(rules)
+        return ask(f"{name} runs a command outside the sandbox.", [name])
 
     async def _bash(self) -> Ruling:
         blanket = [rule for rule in self._rules if rule.pattern is None]
@@ -119,7 +171,9 @@ class Evaluation:
         works = await self._session.get(Sandbox).confines()
         leaves = works and not self._arguments.get("sandbox", True)
         confined = works and not leaves
-        guards_files = any(r.effect == "deny" and r.tool in EDIT_TOOLS for r in self._access.rules)
+        guards_files = any(
+            r.effect == "deny" and r.tool in ("edit", "write") for r in self._access.rules
+        )
         restricted = any(rule.effect != "allow" for rule in self._rules) or guards_files
         sandboxed = Ruling("allow", "It runs in the sandbox.")
         if confined and not (restricted or self._mode == "plan" or self._thorough):
@@ -127,7 +181,7 @@ class Evaluation:
 
         from treadle.coder.permissions.shell_calls import ShellCall
 
-        call = ShellCall(self._text("command"), self._rules, self._workspace, self._access)
+        call = ShellCall("\n".join(self._subjects), self._rules, self._workspace, self._access)
         denied = call.restricted("deny")
         if guards_files or not confined:
             denied = denied or call.file_access.forbidden_write()
@@ -162,7 +216,7 @@ class Evaluation:
         if self._mode == "yolo" and not leaves:
             return Ruling("allow", "Yolo mode allows all that is not denied.")
         # Claude's rules were written to spare prompts, not to open Treadle's sandbox.
-        usable = [rule for rule in self._rules if not (leaves and "/.claude/" in rule.origin)]
+        usable = [rule for rule in self._rules if not (leaves and rule.claude)]
         if blanket := first((rule for rule in usable if rule.pattern is None), "allow"):
             return by_rule(blanket, "bash")
         rules = call.allowed_by(usable)
@@ -183,24 +237,23 @@ class Evaluation:
             return "The sandbox is turned off in the settings"
         return "No sandbox works on this machine (`treadle doctor` says why)"
 
-    def _text(self, name: str) -> str:
-        value = self._arguments.get(name)
-        return value if isinstance(value, str) else ""
-
 
 def _allowed(rules: list[Rule]) -> Ruling:
     return Ruling("allow", f"It is allowed by {' and '.join(map(str, rules))}.")
 
 
-def _names(rule: Rule, value: str) -> bool:
-    """Whether a rule's pattern names this host, agent or skill."""
+def _matches(rule: Rule, tool: Tool, value: str) -> bool:
+    """Whether a rule's pattern covers this subject, such as a host, an agent or a skill."""
     if rule.pattern is None:
         return True
-    if rule.tool == "web_fetch":
-        pattern = rule.pattern if rule.pattern.isascii() else _host(f"http://{rule.pattern}")
+    if tool.subject is None:  # there is nothing to compare, so a restriction of it holds
+        return rule.effect != "allow" and rule.names(tool.name)
+    if tool.kind == "fetch":
+        pattern = host_pattern(rule.pattern)
+        pattern = pattern if pattern.isascii() else _host(f"http://{pattern}")
         return fnmatchcase(value, pattern) or fnmatchcase(value, f"*.{pattern}")
     name = value.strip().lstrip("/").lower()
-    pattern = rule.pattern.lower()
+    pattern = rule.pattern.lower().lstrip("/")
     return fnmatchcase(name, pattern) or name == re.sub(r"[: ]\*$", "", pattern)  # any arguments
 
 

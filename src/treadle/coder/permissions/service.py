@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from treadle.coder.access import Access
+from treadle.coder.approvals import approvals_of
 from treadle.coder.config.rules import parse_rule
 from treadle.coder.files import preview
 from treadle.coder.project import Workspace
@@ -10,7 +12,7 @@ from treadle.errors import ConfigError
 from treadle.llm import Json, ToolUse
 from treadle.review import Review, Reviewer, ReviewRequest
 from treadle.runner.seams import Ask, Deny, Guardrail, Verdict
-from treadle.tools import RunContext
+from treadle.tools import RunContext, Tool
 from treadle.tools.threads import in_thread
 
 if TYPE_CHECKING:
@@ -18,14 +20,18 @@ if TYPE_CHECKING:
 
 
 class Permissions(Guardrail):
+    """Applies the mode and the rules to every call, by what its tool declares."""
+
     def __init__(self, session: CodingSession) -> None:
         self._session = session
+        self._rules_checked = False
 
     async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
-        read_only = ctx.tool is not None and ctx.tool.read_only
-        ruling = await self.rule(call.name, call.input, ctx.deps, read_only=read_only)
-        ctx.scratch["outside_approved"] = ruling.outside
-        if ruling.routine and ctx.scratch.get("approved"):
+        """Deny the call, ask about it, or let it pass."""
+        ruling = await self.rule(ctx.tool or call.name, call.input, ctx.deps)
+        approvals = approvals_of(ctx)
+        approvals.outside_project = ruling.outside
+        if ruling.routine and approvals.by_hook:
             return None
         return await _verdict(ruling, call, ctx.deps)
 
@@ -35,12 +41,34 @@ class Permissions(Guardrail):
         return await _verdict(ruling, ToolUse("", tool_name, arguments), workspace)
 
     async def rule(
-        self, tool_name: str, arguments: Json, workspace: Workspace, **options: bool
+        self, tool: Tool | str, arguments: Json, workspace: Workspace, *, thorough: bool = False
     ) -> "Ruling":
-        """The decision with its reason, even when it allows. Options go to `Evaluation`."""
+        """The decision with its reason, even when it allows.
+
+        `thorough` names the allow rule, if there is one, even where the sandbox makes it needless.
+        """
         from treadle.coder.permissions.policy import Evaluation
 
-        return await Evaluation(self._session, tool_name, arguments, workspace, **options).rule()
+        if isinstance(tool, str):
+            tool = self._session.parts.find_tool(tool) or Tool(tool, "", {}, _never_run)
+        return await Evaluation(self._session, tool, arguments, workspace, thorough=thorough).rule()
+
+    async def check_rules(self) -> None:
+        """Raise `ConfigError` if a restriction names no tool. Of an allowance, only warn.
+
+        It waits until the first turn, since a program may add tools after opening a session.
+        """
+        session = self._session
+        rules = [rule for rule in session.get(Access).rules if not rule.built_in]
+        if rules and not self._rules_checked:
+            from treadle.coder.permissions.rule_check import check_rules
+
+            await check_rules(rules, session)
+        self._rules_checked = True
+
+
+async def _never_run(arguments: Json, ctx: RunContext) -> None:
+    """The handler of a stand-in for a tool that is judged by its name alone."""
 
 
 class Remembering(Reviewer):
@@ -72,7 +100,7 @@ class Remembering(Reviewer):
         except ConfigError as error:
             problem = str(error)
             session.warn(f"{', '.join(texts)} is allowed only until Treadle exits: {problem}")
-        session.settings.rules += filter(None, (parse_rule(t, "allow", origin) for t in texts))
+        session.settings.rules += [parse_rule(text, "allow", origin) for text in texts]
         return problem
 
 

@@ -34,7 +34,9 @@ async def in_foreground(
     except asyncio.CancelledError:
         # The runner still ends the turn, and keeps this as the call's result.
         remark = "Interrupted, and stopped. It may have done part of its work."
-        return ToolOutput(_with_remarks(run.capture.take(), [remark]), is_error=True)
+        return ToolOutput(
+            _with_remarks(run.capture.take(), [remark]), is_error=True, failure="interrupted"
+        )
     remarks = [*_ending(finished, run, timeout), *finished.notes]
     details: dict[str, object] = {} if finished.running else {"exit_code": finished.exit_code}
     if finished.task:
@@ -42,6 +44,10 @@ async def in_foreground(
         remarks += _lifetime(options)
     if not finished.exit_code and _relies_on_cd(run.invocation, ctx):
         remarks.append(_CD_FORGOTTEN)
+    if finished.exit_code or not (finished.output or remarks):
+        # Displays show the exit code by themselves, so they get the text without that remark.
+        shown = [remark for remark in remarks if remark != _exit_remark(finished)]
+        details["output"] = _with_remarks(finished.output, shown)
     text = _with_remarks(finished.output, remarks) or "[No output]"
     return ToolOutput(text, is_error=finished.exit_code != 0, details=details)
 
@@ -61,10 +67,14 @@ def _ending(finished: Finished, run: Run, timeout: float | None) -> list[str]:
     if finished.running:
         why = "The user sent it to the background" if run.sent_to_background else "Still running"
         return [f"{why}: it goes on as {finished.task}. task_wait gives the rest of its output."]
-    remarks = [f"Exit code {finished.exit_code}"] if finished.exit_code else []
+    remarks = [_exit_remark(finished)] if finished.exit_code else []
     if finished.task:
         remarks.append(f"It left processes running, as {finished.task}; task_stop ends them.")
     return remarks
+
+
+def _exit_remark(finished: Finished) -> str:
+    return f"Exit code {finished.exit_code}"
 
 
 def _lifetime(options: Options) -> list[str]:

@@ -8,6 +8,7 @@ async def install(session: CodingSession) -> None:
     skills = session.provide(Skills(session))
     session.parts.system.append(skills)
     session.parts.tools.append(skills)
+    session.parts.declared["skill"] = skills.skill
     session.parts.on_clear.append(skills.reload)
     session.add_command(skills.report_command())
     await skills.reload()

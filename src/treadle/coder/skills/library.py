@@ -46,7 +46,8 @@ class Skills(PromptSource, ToolSource):
                 session.get(Access).grant_read(skill.path.parent.resolve())
             if skill.for_person:
                 command = Command(name, skill.description, partial(self._call, skill), skill.hint)
-                session.add_command(self._commands.setdefault(name, command))
+                # /skills tells of one whose name is taken, so that need not warn each time.
+                session.commands.setdefault(name, self._commands.setdefault(name, command))
 
     async def system_prompt(self, ctx: RunContext) -> str:
         if not (skills := self.for_model):
@@ -59,7 +60,7 @@ class Skills(PromptSource, ToolSource):
     async def list_tools(self, ctx: RunContext) -> list[Tool]:
         return [self.skill] if self.for_model else []
 
-    @tool(read_only=True, parallel=False, repeatable=False)
+    @tool(subject="name", read_only=True, parallel=False, repeatable=False)
     async def skill(self, name: str, ctx: RunContext, arguments: str = "") -> str:
         """Load a skill's instructions."""
         skills = self.for_model
@@ -86,7 +87,8 @@ class Skills(PromptSource, ToolSource):
 
     async def _call(self, skill: Skill, arguments: str) -> Answer:
         prompt = await self._render(skill, arguments, self._session.workspace)
-        return Answer(turn=Turn([Text(prompt)]))
+        # Not `prompt`: what its inline commands printed is data, and attaches nothing.
+        return Answer(turn=Turn([Text(prompt)]), mentions=read_document(skill.path).body)
 
     async def _render(
         self, skill: Skill, arguments: str, workspace: Workspace, *, may_run: bool = True

@@ -18,7 +18,7 @@ class Item(TypedDict):
     status: Literal["pending", "in_progress", "completed"]
 
 
-@tool(read_only=True, parallel=False)
+@tool(kind="think", read_only=True, parallel=False)
 async def todo(ctx: RunContext, todos: list[Item]) -> ToolOutput:
     """Keep a checklist for work of several steps. Send the whole list each time."""
     items = [Item(content=" ".join(t["content"].split()), status=t["status"]) for t in todos]

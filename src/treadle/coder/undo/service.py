@@ -3,11 +3,15 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from treadle.coder.config.rules import EDIT_TOOLS
 from treadle.coder.session import CodingSession
 from treadle.coder.turn import Proceed, Turn
 from treadle.coder.undo.report import UndoReport
@@ -88,8 +92,11 @@ class Undo(Guardrail):
     def around(self, call: ToolUse, ctx: RunContext) -> AbstractAsyncContextManager[object]:
         if (ctx.tool and ctx.tool.read_only) or ctx.deps.root != self._session.workspace.root:
             return nullcontext()
-        path = call.input.get("path") if call.name in EDIT_TOOLS else None
-        return self._recorded(ctx.deps.resolve(path) if isinstance(path, str) else None)
+        paths = ctx.tool.paths(call.input) if ctx.tool else []
+        targets = {ctx.deps.resolve(path) for path in paths}
+        target = targets.pop() if len(targets) == 1 else None
+        # Several files, a folder or none named: it is recorded as a command is, by snapshots.
+        return self._recorded(None if target is None or target.is_dir() else target)
 
     async def wrap_turn(self, turn: Turn, proceed: Proceed) -> Result[Any]:
         session = self._session

@@ -7,6 +7,7 @@ from treadle.coder.web.tools import Web
 
 async def install(session: CodingSession) -> None:
     web = session.provide(Web(session))
+    session.parts.declared |= {each.name: each for each in (web.web_fetch, web.web_search)}
     if session.settings.web.enabled:
         session.parts.tools += web.tools()
 

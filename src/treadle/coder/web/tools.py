@@ -9,7 +9,7 @@ from treadle.coder.session import CodingSession
 from treadle.coder.web.engines import ENGINES, choose_engine
 from treadle.review import ReviewRequest
 from treadle.runner.events import ReviewRequested
-from treadle.tools import RunContext, Tool, ToolError, tool
+from treadle.tools import RunContext, Tool, ToolDeniedError, ToolError, tool
 
 if TYPE_CHECKING:
     import httpx2
@@ -40,7 +40,8 @@ class Web:
         variables = ", ".join(engine.variable for engine in ENGINES.values())
         return f"web_fetch only. For web_search, set one of {variables}."
 
-    @tool(read_only=True, timeout=None)  # the fetch has its own limit; a review has none
+    # No timeout: the fetch has its own limit, and a review has none.
+    @tool(kind="fetch", title="Fetch", read_only=True, timeout=None)
     async def web_fetch(self, url: str, ctx: RunContext, start: int = 0) -> str:
         """Fetch a page as Markdown. `start` is the character to go on from."""
         start = max(start, 0)
@@ -51,7 +52,7 @@ class Web:
         more = f"\n{len(text) - end} more characters: go on with start={end}."
         return _untrusted(text[start:end]) + (more if end < len(text) else "")
 
-    @tool(read_only=True)
+    @tool(kind="fetch", title="Search", shows="query", read_only=True)
     async def web_search(self, query: str) -> str:
         """Search the web."""
         from treadle.coder.web.search import search
@@ -97,7 +98,7 @@ class Web:
         await ctx.emit(ReviewRequested(request))
         review = await ctx.reviewer.review(request) if ctx.reviewer else None
         if review is None or review.decision != "approve":
-            raise ToolError(f"Denied: {(review and review.comment) or summary}")
+            raise ToolDeniedError((review and review.comment) or summary)
 
 
 def _untrusted(content: str) -> str:
