@@ -6,7 +6,7 @@ import pytest
 from tests.support.command import git
 from tests.support.model_server import call
 from tests.support.sessions import write
-from treadle.bench.swe import GITHUB, load_instances
+from treadle.bench.swe import GITHUB, read_instances, task_of
 from treadle.errors import ConfigError
 
 
@@ -25,6 +25,10 @@ def instance(number=1, **fields):
         "PASS_TO_PASS": "[]",
         "environment_setup_commit": "a" * 40,
     } | fields
+
+
+def load_instances(path, repos):
+    return [task_of(record, repos, None) for record in read_instances(path, None)]
 
 
 def lines(*records):

@@ -13,7 +13,8 @@ NAMES = sorted(folder.name for folder in BUILT_IN.iterdir())
 
 @pytest.mark.parametrize("name", NAMES)
 async def test_a_built_in_task_fails_untouched_and_passes_with_its_solution(name):
-    assert await flaw_in(load_task(BUILT_IN / name)) == ""
+    folder = load_task(BUILT_IN / name)
+    assert await flaw_in(folder.task, folder.solution) == ""
 
 
 def test_built_in_sources_are_stored_so_that_no_tool_takes_them_for_ours():

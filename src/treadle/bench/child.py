@@ -4,6 +4,7 @@ It has no keys: the process that started it answers its requests to the model.
 """
 
 import asyncio
+import contextlib
 import itertools
 import os
 import socket
@@ -16,6 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.bench import wire
+from treadle.bench.named_tests import PASSED_FILE
 from treadle.bench.task import Step
 from treadle.coder import CodingSession, Options, Project, open_session
 from treadle.coder.access import Access
@@ -31,6 +33,7 @@ from treadle.runner.events import Compacted
 from treadle.session import Transcript, to_markdown
 from treadle.tools import Budget, Limits
 
+SETUP_SECONDS = 1800
 MAX_PATCH_BYTES = 10_000_000
 MAX_TRANSCRIPT = 2_000_000  # characters
 # The agent may have committed, or changed the index, so neither is trusted.
@@ -83,7 +86,7 @@ class RelayedModel(Provider):
 async def serve(channel: socket.socket) -> None:
     """Carry out one order. If the other side goes, so does this process, with its commands."""
     reader, writer = await asyncio.open_connection(sock=channel)
-    order = await wire.receive(reader, msgspec.json.Decoder(wire.Work | wire.Grade))
+    order = await wire.receive(reader, msgspec.json.Decoder(wire.Order))
     if order is None:
         return
     model = RelayedModel(order.model if isinstance(order, wire.Work) else "none/none", writer)
@@ -96,9 +99,7 @@ async def serve(channel: socket.socket) -> None:
     await asyncio.wait([work])
 
 
-async def _carry_out(
-    order: wire.Work | wire.Grade, model: Provider, writer: asyncio.StreamWriter
-) -> None:
+async def _carry_out(order: wire.Order, model: Provider, writer: asyncio.StreamWriter) -> None:
     try:
         outcome: msgspec.Struct = await _in_session(order, model)
     except Exception as error:
@@ -106,7 +107,7 @@ async def _carry_out(
     wire.send(writer, outcome)
 
 
-async def _in_session(order: wire.Work | wire.Grade, model: Provider) -> wire.Worked | wire.Graded:
+async def _in_session(order: wire.Order, model: Provider) -> wire.Worked | wire.Graded:
     # A rule that names a link binds what it leads to, whatever wildcards are in that path.
     links = sorted((Path.home() / wire.HIDDEN).iterdir())
     options = Options(
@@ -118,7 +119,9 @@ async def _in_session(order: wire.Work | wire.Grade, model: Provider) -> wire.Wo
     try:
         async with await open_session(project, options, Unattended()) as session:
             await _require_confinement(session, [link.resolve() for link in links])
-            session.get(Shell).environment["PYTHONDONTWRITEBYTECODE"] = "1"
+            session.get(Shell).environment |= {"PYTHONDONTWRITEBYTECODE": "1", **order.variables}
+            if isinstance(order, wire.Prepare):
+                return await _prepare(session, order)
             if isinstance(order, wire.Work):
                 return await _work(session, order)
             return await _grade(session, order)
@@ -136,6 +139,12 @@ async def _require_confinement(session: CodingSession, hidden: list[Path]) -> No
             )
     if not await session.get(Sandbox).confines():
         raise TreadleError("a trial needs a sandbox, and none works here: see `treadle doctor`")
+
+
+async def _prepare(session: CodingSession, order: wire.Prepare) -> wire.Graded:
+    run = session.get(Shell).run
+    done = await run(order.command, session.workspace, timeout=SETUP_SECONDS, sandbox=False)
+    return wire.Graded(exit_code=done.exit_code, timed_out=done.timed_out, output=done.output)
 
 
 async def _work(session: CodingSession, order: wire.Work) -> wire.Worked:
@@ -201,6 +210,10 @@ async def _grade(session: CodingSession, order: wire.Grade) -> wire.Graded:
     shell = session.get(Shell)
     shell.environment |= {"BENCH_CHECK": str(Path.home() / "check"), "BENCH_PYTHON": sys.executable}
     done = await shell.run(order.command, session.workspace, timeout=order.timeout)
+    listed = session.workspace.root / PASSED_FILE
+    if listed.resolve() == listed and listed.is_file() and listed.stat().st_size < MAX_PATCH_BYTES:
+        with contextlib.suppress(msgspec.DecodeError):
+            graded.passed = msgspec.json.decode(listed.read_bytes(), type=list[str])
     return replace(graded, exit_code=done.exit_code, timed_out=done.timed_out, output=done.output)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from treadle.bench import swe
-from treadle.bench.task import BUILT_IN, Task, TaskFolder, load_tasks
+from treadle.bench.task import BUILT_IN, Task, load_tasks
 from treadle.errors import ConfigError
 from treadle.llm import Effort
 from treadle.llm.text import to_json
@@ -23,6 +23,7 @@ class Source(Struct, frozen=True, kw_only=True):
     swe_bench: str | None = None
     repos: str = swe.GITHUB
     only: list[str] = []
+    grading: swe.Grading | None = None  # for the instances in `swe_bench`
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -47,7 +48,7 @@ class Key(Struct, frozen=True):
 class Suite(Struct, frozen=True):
     tasks: list[Task]
     secrets: list[Path]  # where the answers are, those of tasks that were not chosen included
-    folders: dict[str, TaskFolder] = {}
+    solved: dict[str, Task | None] = {}  # by name: the task with its reference solution
 
     @property
     def digests(self) -> dict[str, str]:
@@ -61,14 +62,24 @@ def keys_of(plan: Plan) -> list[Key]:
 
 
 def load_suite(source: Source) -> Suite:
+    """The chosen tasks. Raises `ConfigError`, naming each one that is broken."""
     if source.swe_bench:
-        tasks = _chosen(swe.load_instances(Path(source.swe_bench), source.repos), source.only)
-        clones = {task.checkout.source.removeprefix("file://") for task in tasks if task.checkout}
-        local = [Path(clone) for clone in sorted(clones) if clone.startswith("/")]
-        return Suite(tasks, [Path(source.swe_bench), *local])
+        return _load_instances(Path(source.swe_bench), source)
     folders = load_tasks([Path(folder) for folder in source.folders] or [BUILT_IN])
     tasks = _chosen([folder.task for folder in folders], source.only)
-    return Suite(tasks, [f.path for f in folders], {f.task.name: f for f in folders})
+    return Suite(tasks, [f.path for f in folders], {f.task.name: f.solution for f in folders})
+
+
+def _load_instances(path: Path, source: Source) -> Suite:
+    grading = source.grading
+    pairs = [(swe.task_of(r, source.repos, grading), r) for r in swe.read_instances(path, grading)]
+    tasks = _chosen([task for task, _ in pairs], source.only)
+    solved = {task.name: swe.solved(task, record) for task, record in pairs} if grading else {}
+    if grading and grading.one_repository:  # which is hidden in parts, to leave its packages
+        return Suite(tasks, [path.parent], solved)
+    clones = {task.checkout.source.removeprefix("file://") for task in tasks if task.checkout}
+    local = [Path(clone) for clone in sorted(clones) if clone.startswith("/")]
+    return Suite(tasks, [path, *local], solved)
 
 
 def _chosen(tasks: list[Task], patterns: list[str]) -> list[Task]:

@@ -54,7 +54,7 @@ class Meter:
 
 
 async def run_child(
-    order: wire.Work | wire.Grade, slot: Slot, environment: Mapping[str, str], meter: Meter | None
+    order: wire.Order, slot: Slot, environment: Mapping[str, str], meter: Meter | None
 ) -> Outcome:
     """It returns or raises only when the process, and so every command of it, has ended."""
     ours, theirs = socket.socketpair()
@@ -82,7 +82,7 @@ async def run_child(
 
 
 async def _converse(
-    order: wire.Work | wire.Grade, channel: socket.socket, meter: Meter | None
+    order: wire.Order, channel: socket.socket, meter: Meter | None
 ) -> Outcome | wire.Broke | None:
     reader, writer = await asyncio.open_connection(sock=channel)
     decoder = msgspec.json.Decoder(wire.Ask | wire.Withdraw | Outcome | wire.Broke)

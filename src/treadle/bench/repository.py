@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -31,13 +32,28 @@ async def create(task: Task, project: Path, environment: Mapping[str, str]) -> s
     except GitError as error:
         raise GitError(f"cannot clone {source} at {commit[:12]}: {error}") from error
     await _git(project, environment, "reset", "--quiet", "--hard", commit, "--")
+    if patch := task.checkout.patch:
+        await _git(project, environment, "apply", "--whitespace=nowarn", input=os.fsdecode(patch))
     return commit
+
+
+async def exclude_untracked(project: Path, environment: Mapping[str, str]) -> None:
+    """Keep what a set-up command made out of the agent's patch."""
+    made = await _git(project, environment, "ls-files", "-z", "--others", "--directory")
+    rules = ["/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", name) for name in made.split("\0") if name]
+    (project / ".git/info").mkdir(exist_ok=True)
+    (project / ".git/info/exclude").write_bytes(os.fsencode("".join(f"{r}\n" for r in rules)))
+
+
+async def read_git(folder: Path, *arguments: str) -> str:
+    """The output of git in one of the user's own repositories."""
+    return await _git(folder, _users_environment(), *arguments)
 
 
 async def history_of(folder: Path) -> Path | None:
     """Where git keeps the history of a folder, if it has one."""
     with contextlib.suppress(GitError):
-        found = await _git(folder, _users_environment(), "rev-parse", "--git-common-dir")
+        found = await read_git(folder, "rev-parse", "--git-common-dir")
         return (folder / found).resolve()
     return None
 

@@ -5,11 +5,9 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import get_args
 
-from msgspec.structs import replace
-
 from treadle.bench.plan import Key, Suite
 from treadle.bench.results import Results
-from treadle.bench.task import TaskFolder
+from treadle.bench.task import Task
 from treadle.bench.trial import Job, Outcome, run_trial
 from treadle.llm.provider import ErrorKind
 
@@ -61,14 +59,16 @@ async def run_pending(
         raise errors.exceptions[0] from None
 
 
-async def flaw_in(folder: TaskFolder) -> str:
-    """Empty if the task fails untouched, and passes with its reference solution."""
-    if folder.solved is None:
+async def flaw_in(task: Task, solution: Task | None) -> str:
+    """Empty if the task fails untouched, and passes as `solution`, its solved form."""
+    if task.check is None:
+        return "pytest does not run its tests, so it has no check"
+    if solution is None:
         return "it has no reference solution"
-    untouched = (await run_trial(Job(task=folder.task, model=None))).trial
+    untouched = (await run_trial(Job(task=task, model=None))).trial
     if untouched.status != "failed":
         return untouched.detail or "it passes untouched"
-    solved = await run_trial(Job(task=replace(folder.task, start=folder.solved), model=None))
+    solved = await run_trial(Job(task=solution, model=None))
     if solved.trial.status != "passed":
         return f"with its solution, {solved.trial.detail}\n{solved.check_output}".strip()
     return ""

@@ -1,13 +1,20 @@
-"""SWE-bench: reading its instances, and writing predictions for its harness."""
+"""SWE-bench: reading its instances, grading those that pytest runs, and writing predictions."""
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from treadle.bench.task import Checkout, Step, Task
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.bench import named_tests
+from treadle.bench.task import Check, Checkout, File, Step, Task
 from treadle.errors import ConfigError
+from treadle.llm import Json
 
 GITHUB = "https://github.com"
 MAX_BYTES = 1_000_000_000
@@ -20,7 +27,16 @@ dependencies may not be installed.
 <issue>
 {}
 </issue>"""
-#: The only fields that are read, with what each must look like. The rest never leave the file.
+GRADED_PROMPT = """\
+Make the change that is described below. Get the behaviour right in general: other tests than \
+those that you see will judge it. There is no network. Tests are run with `{}`.
+
+<issue>
+{}
+</issue>"""
+PYTEST = "python -m pytest -q --continue-on-collection-errors {files}"
+TEST_SECONDS = 1800
+#: The only fields that reach the agent, with what each must look like.
 _FIELDS = {
     "instance_id": (r"\w[\w.+-]{0,150}", "letters, digits and _.+-"),
     "repo": (r"\w[\w.-]*/(?!\.+$)[\w.-]+", "OWNER/NAME"),
@@ -30,24 +46,100 @@ _FIELDS = {
 _BETWEEN = r"(?:[\s,\ufeff\x00\x1a]|(?:#|//|```)[^\n]*)*"
 
 
-def load_instances(path: Path, repos: str) -> list[Task]:
+class Grading(Struct, frozen=True):
+    """How to run the instances' tests."""
+
+    setup: str = ""
+    test: str = PYTEST  # `{files}` stands for the files that hold the tests
+    one_repository: bool = False  # `repos` is itself the repository of every instance
+
+
+def read_instances(path: Path, grading: Grading | None) -> list[Json]:
     """From JSON Lines or a JSON list. The error names the line of each broken instance."""
-    tasks: dict[str, Task] = {}
+    records: dict[str, Json] = {}
     problems = []
     for line, record, problem in _records(_read(path)):
-        if not (problem := problem or _problem(record)):
-            name, repo, commit, statement = (record[key].strip() for key in _FIELDS)
-            checkout = Checkout(_source(repos, repo), commit.lower())
-            task = Task(name=name, checkout=checkout, steps=[Step(PROMPT.format(statement))])
-            if tasks.setdefault(name.casefold(), task) is not task:
-                problem = f"the instance {name} is given twice"
+        problem = problem or _problem(record) or (_grading_problem(record) if grading else "")
+        name = "" if problem else record["instance_id"].strip()
+        if name and records.setdefault(name.casefold(), record) is not record:
+            problem = f"the instance {name} is given twice"
         if problem:
             problems.append(f"{path}, line {line}: {problem}")
             if len(problems) == MAX_PROBLEMS:
                 break
-    if problems or not tasks:
+    if problems or not records:
         raise ConfigError("\n".join(problems) or f"{path} holds no instance")
-    return list(tasks.values())
+    return list(records.values())
+
+
+def task_of(record: Json, repos: str, grading: Grading | None) -> Task:
+    """With `grading`, the task has a set-up, and a check if its named tests can be run."""
+    name, repo, commit, statement = (record[key].strip() for key in _FIELDS)
+    source = repos if grading and grading.one_repository else _source(repos, repo)
+    checkout = Checkout(source, commit.lower())
+    if grading is None:
+        return Task(name=name, checkout=checkout, steps=[Step(PROMPT.format(statement))])
+    facts = {"BENCH_TASK": name, "BENCH_REPO": repo, "BENCH_VERSION": record.get("version") or ""}
+    variables = {key: str(value).replace("\0", "") for key, value in facts.items()}
+    check = _check(record, checkout.commit, grading.test)
+    command = grading.test.replace("{files}", "FILES")
+    prompt = GRADED_PROMPT.format(command, statement) if check else PROMPT.format(statement)
+    checkout = replace(checkout, setup=grading.setup, variables=variables)
+    return Task(name=name, checkout=checkout, steps=[Step(prompt)], check=check)
+
+
+def solved(task: Task, record: Json) -> Task | None:
+    """The task with its reference solution applied, if the record has one."""
+    if task.checkout is None or not isinstance(patch := record.get("patch"), str) or not patch:
+        return None
+    return replace(task, checkout=replace(task.checkout, patch=_as_bytes(patch)))
+
+
+def _check(record: Json, base: str, command: str) -> Check | None:
+    names = _names(record, "FAIL_TO_PASS") + _names(record, "PASS_TO_PASS")
+    files = _names(record, "test_files")  # which only --from-git writes
+    if "test_files" not in record:
+        if not any("::" in name for name in _names(record, "FAIL_TO_PASS")):
+            return None  # named for another runner, as Django's and SymPy's are
+        names = [name for name in names if "::" in name]
+        files = list(dict.fromkeys(name.partition("::")[0] for name in names))
+    order = {"base": base, "command": command.replace("{files}", shlex.join(files)), "names": names}
+    held = {
+        "named_tests.py": Path(named_tests.__file__).read_bytes(),
+        "tests.json": json.dumps(order).encode(),
+        "tests.patch": _as_bytes(record["test_patch"]),
+    }
+    run = '"$BENCH_PYTHON" -I "$BENCH_CHECK/named_tests.py"'
+    return Check(run, named_tests.VERDICT, TEST_SECONDS, {n: File(d) for n, d in held.items()})
+
+
+def _names(record: Json, key: str) -> list[str]:
+    """A list of strings, which the published files hold as a string of JSON."""
+    names = record.get(key) or []
+    names = json.loads(names) if isinstance(names, str) else names
+    return msgspec.convert(names, list[str])
+
+
+def _as_bytes(patch: str) -> bytes:
+    return patch.encode(errors="surrogateescape")
+
+
+def _grading_problem(record: Json) -> str:
+    if record.get("format_version", 1) != 1:
+        return "the instance has a newer format than this Treadle reads: upgrade Treadle"
+    for key in ("test_patch", "FAIL_TO_PASS"):
+        if record.get(key) is None:
+            return f"the instance has no {key}, so it cannot be graded"
+    for key in ("FAIL_TO_PASS", "PASS_TO_PASS", "test_files"):
+        try:
+            _names(record, key)
+        except (ValueError, RecursionError, msgspec.ValidationError):
+            return f"{key} must be a list of names"
+    try:
+        _as_bytes(record["test_patch"] + (record.get("patch") or ""))
+    except (TypeError, UnicodeError):
+        return "patch and test_patch must be text"
+    return ""
 
 
 def prediction(instance_id: str, model: str, patch: str) -> str:
@@ -57,6 +149,7 @@ def prediction(instance_id: str, model: str, patch: str) -> str:
 
 
 def is_url(repos: str) -> bool:
+    """Whether git would take this for a remote address."""
     return re.match(r"\w+://|[\w.-]+@[\w.-]+:", repos) is not None
 
 

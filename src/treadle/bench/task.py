@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from treadle.coder.config.document import Document, nearest
 from treadle.coder.config.layer import present
@@ -48,9 +49,14 @@ class Check(Struct, frozen=True):
     files: Files
 
 
-class Checkout(Struct, frozen=True):
+class Checkout(Struct, frozen=True, omit_defaults=True):
+    """A commit of a real repository to start from."""
+
     source: str  # a URL, or an absolute path
     commit: str
+    setup: str | None = None  # a command that makes the tests runnable
+    variables: dict[str, str] = {}  # for that command
+    patch: bytes = b""  # applied at once: a reference solution, when a task itself is tried
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -67,6 +73,11 @@ class TaskFolder(Struct, frozen=True):
     path: Path
     task: Task
     solved: Files | None  # the project, with the reference solution in it
+
+    @property
+    def solution(self) -> Task | None:
+        """The task as it is once solved."""
+        return None if self.solved is None else replace(self.task, start=self.solved)
 
 
 class _Written(Struct, kw_only=True):

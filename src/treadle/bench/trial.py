@@ -1,6 +1,7 @@
 """One trial: a model works on a task in a scratch repository, and then the work is checked."""
 
 import asyncio
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,8 +11,8 @@ from msgspec import Struct
 from treadle.bench import repository, wire
 from treadle.bench.home import furnish
 from treadle.bench.relay import Meter, run_child
-from treadle.bench.slots import take_slot
-from treadle.bench.task import Check, Task, write_files
+from treadle.bench.slots import Slot, take_slot
+from treadle.bench.task import Check, Checkout, Task, write_files
 from treadle.coder.config import Settings, load_settings
 from treadle.errors import ConfigError, TreadleError, describe_error
 from treadle.llm import Effort, Models, Provider, Usage
@@ -50,6 +51,7 @@ class Outcome(Struct):
     patch: str = ""
     check_output: str = ""
     warnings: list[str] = []
+    passed: list[str] = []  # the names of tests, if the check lists them
 
 
 async def run_job(input: dict[str, Any]) -> dict[str, Any]:
@@ -102,22 +104,49 @@ async def _run(job: Job, settings: Settings, meter: Meter | None, outcome: Outco
     async with take_slot() as slot:
         environment = await furnish(slot, job.hidden, settings)
         base = await repository.create(task, slot.project, environment)
+        variables = await _set_up(task.checkout, slot, environment)
         if meter:
-            order = wire.Work(meter.provider.name, task.steps, job.limits, job.effort)
+            order = wire.Work(meter.provider.name, task.steps, job.limits, job.effort, variables)
             worked = await run_child(order, slot, environment, meter)
             assert isinstance(worked, wire.Worked)
             stopped = _note_work(worked, meter, outcome)
         # Only now, with the agent gone, and in a place that no sandbox can write.
         if check:
             await asyncio.to_thread(write_files, check.files, slot.home / "check")
-        grade = wire.Grade(base, check.command if check else None, check.timeout if check else 0)
+        command, timeout = (check.command, check.timeout) if check else (None, 0)
+        grade = wire.Grade(base, command, timeout, variables)
         graded = await run_child(grade, slot, environment, None)
     assert isinstance(graded, wire.Graded)
     outcome.patch = graded.patch
     outcome.check_output = graded.output
+    outcome.passed = graded.passed
     fault = _check_fault(check, graded) if check else _patch_fault(graded)
     outcome.trial.status = "failed" if fault else "passed" if check else "unchecked"
     outcome.trial.detail = "; ".join(filter(None, [fault, stopped])) if fault else ""
+
+
+async def _set_up(
+    checkout: Checkout | None, slot: Slot, environment: dict[str, str]
+) -> dict[str, str]:
+    """Run the set-up command, if there is one. Returns the variables that later commands need."""
+    if checkout is None or checkout.setup is None:
+        return {}
+    if checkout.setup:
+        # With the user's own home, where their installers keep settings and caches.
+        personal = {k: v for k, v in os.environ.items() if k == "HOME" or k.startswith("XDG_")}
+        order = wire.Prepare(checkout.setup, personal | checkout.variables)
+        done = await run_child(order, slot, environment, None)
+        assert isinstance(done, wire.Graded)
+        if done.exit_code:
+            how = "timed out" if done.timed_out else f"exited with {done.exit_code}"
+            raise TreadleError(f"the set-up command {how}: {' '.join(done.output.split())[-600:]}")
+        await repository.exclude_untracked(slot.project, environment)
+    # Only for confined commands: the agent can write in these folders.
+    programs = [str(slot.project / name) for name in (".venv/bin", "node_modules/.bin")]
+    variables = {"PATH": os.pathsep.join([*programs, environment["PATH"]])}
+    if not checkout.setup and (slot.project / "src").is_dir():  # nothing has installed it
+        variables["PYTHONPATH"] = str(slot.project / "src")
+    return variables
 
 
 def _note_work(worked: wire.Worked, meter: Meter, outcome: Outcome) -> str:

@@ -18,17 +18,29 @@ HIDDEN = ".hidden"
 _HEADER = 8  # bytes
 
 
+class Prepare(Struct, tag=True):
+    """Run the user's set-up command, unconfined. The answer is a `Graded`."""
+
+    command: str
+    variables: dict[str, str]
+
+
 class Work(Struct, tag=True):
     model: str
     steps: list[Step]
     limits: Limits  # for all the steps together
     effort: Effort | None
+    variables: dict[str, str] = {}  # for the agent's commands
 
 
 class Grade(Struct, tag=True):
     base: str  # the commit to make the patch against
     command: str | None
     timeout: float
+    variables: dict[str, str] = {}
+
+
+Order = Prepare | Work | Grade
 
 
 class Ask(Struct, tag=True):
@@ -64,6 +76,7 @@ class Graded(Struct, tag=True):
     exit_code: int | None = None
     timed_out: bool = False
     output: str = ""
+    passed: list[str] = []  # the names of tests, if the check lists them
 
 
 class Broke(Struct, tag=True):

@@ -13,9 +13,10 @@ from typing import Any
 
 import click
 import msgspec
+from msgspec.structs import replace
 
 from treadle import __version__
-from treadle.bench import runner, swe, table
+from treadle.bench import from_git, runner, swe, table
 from treadle.bench.home import with_histories
 from treadle.bench.page import page
 from treadle.bench.plan import Key, Plan, Source, Suite, load_suite
@@ -37,6 +38,7 @@ from treadle.tools import Limits
 ROUNDS = 50
 SECONDS = 900
 JOBS_ON_WORKERS = 32
+TASKS = 10
 _UP_TO_1000 = click.IntRange(1, 1000)
 _PATH = click.Path(path_type=Path)
 
@@ -46,6 +48,12 @@ _PATH = click.Path(path_type=Path)
 @click.option("--tasks", multiple=True, type=_PATH, help="Your own task, or a folder of them.")
 @click.option("--swe-bench", type=_PATH, help="Work on the SWE-bench instances in this file.")
 @click.option("--repos", metavar="FOLDER|URL", help="Where their repositories are (GitHub).")
+@click.option(
+    "--from-git", type=_PATH, metavar="REPO", help="Make tasks of this repository's fixes."
+)
+@click.option("--max-tasks", type=_UP_TO_1000, metavar="N", help=f"With --from-git ({TASKS}).")
+@click.option("--setup", metavar="COMMAND", help="Make a checkout's tests runnable.")
+@click.option("--test", metavar="COMMAND", help="Run the tests in {files} (pytest).")
 @click.option("--only", multiple=True, metavar="A,B", help="Tasks by name, number or pattern.")
 @click.option("--repeats", type=_UP_TO_1000, metavar="N", help="Trials of each task (1).")
 @click.option("--effort", type=click.Choice(EFFORTS), help="How hard the models think.")
@@ -73,14 +81,16 @@ def bench(
     workers: bool,
     **flags: Any,
 ) -> None:
-    """Compare models on self-checking tasks, or write SWE-bench predictions."""
+    """Compare models on self-checking tasks, on a repository's own fixes, or on SWE-bench."""
     where = take_cluster_options(flags)
     if any(where.values()) and not workers:
         raise click.UsageError("--address, --namespace, --store and --queue need --workers.")
     if resume and any(flags.values()):
         raise click.UsageError("--resume takes its models, tasks and limits from the run.")
     plan = read_plan(resume) if resume else None
-    source = plan.source if plan else _source(flags)
+    if not (plan or flags["listing"] or flags["verify"] or _names(flags["models"])):
+        raise click.UsageError("Name the models to compare, as in --models ollama/qwen3,main.")
+    source = plan.source if plan else run_async(_source(flags))
     suite = load_suite(source)
     if flags["listing"]:
         ctx.exit(_list(suite))
@@ -95,13 +105,23 @@ def bench(
     ctx.exit(run_async(run))
 
 
-def _source(flags: dict[str, Any]) -> Source:
+async def _source(flags: dict[str, Any]) -> Source:
     instances = flags["swe_bench"]
     repos = flags["repos"] or swe.GITHUB
-    if instances and (flags["tasks"] or flags["verify"]):
-        raise click.UsageError("--swe-bench goes with neither --tasks nor --verify.")
+    graded = flags["setup"] is not None or flags["test"] is not None
+    grading = swe.Grading(flags["setup"] or "", flags["test"] or swe.PYTEST)
+    if sum(map(bool, [instances, flags["tasks"], flags["from_git"]])) > 1:
+        raise click.UsageError("Give only one of --tasks, --swe-bench and --from-git.")
+    if graded and not (instances or flags["from_git"]):
+        raise click.UsageError("--setup and --test need --from-git or --swe-bench.")
+    if instances and flags["verify"] and not graded:
+        raise click.UsageError("--verify with --swe-bench needs --setup.")
+    if flags["max_tasks"] and not flags["from_git"]:
+        raise click.UsageError("--max-tasks needs --from-git.")
     if flags["repos"] and not instances:
         raise click.UsageError("--repos needs --swe-bench.")
+    if flags["from_git"]:
+        return await _from_git(flags, replace(grading, one_repository=True))
     if re.match(r"https?://[^/]*@", repos):
         raise click.UsageError("--repos is stored: leave credentials to git's credential helper.")
     if not swe.is_url(repos) and not os.path.isdir(repos := os.path.abspath(repos)):
@@ -111,18 +131,28 @@ def _source(flags: dict[str, Any]) -> Source:
         swe_bench=instances and os.path.abspath(instances),
         repos=repos,
         only=_names(flags["only"]),
+        grading=grading if graded else None,
     )
 
 
+async def _from_git(flags: dict[str, Any], grading: swe.Grading) -> Source:
+    def say(text: str) -> None:
+        click.echo(escape_controls(text), err=True)
+
+    _cancel_on_signals()
+    repository = str(await from_git.top_of(flags["from_git"]))
+    source = Source(repos=repository, only=_names(flags["only"]), grading=grading)
+    instances = await from_git.find_tasks(source, flags["max_tasks"] or TASKS, say)
+    return replace(source, swe_bench=str(instances))
+
+
 def _plan(flags: dict[str, Any], source: Source, suite: Suite) -> Plan:
-    if not (models := _names(flags["models"])):
-        raise click.UsageError("Name the models to compare, as in --models ollama/qwen3,main.")
     now = datetime.now(UTC)
     return Plan(
         id=f"{now:%Y%m%d-%H%M%S}-{os.urandom(2).hex()}",
         treadle=__version__,
         started=now.isoformat(timespec="seconds"),
-        models=models,
+        models=_names(flags["models"]),
         source=source,
         tasks=suite.digests,
         repeats=flags["repeats"] or 1,
@@ -143,8 +173,10 @@ def _names(given: tuple[str, ...]) -> list[str]:
 def _list(suite: Suite) -> int:
     width = max(len(task.name) for task in suite.tasks)
     for task in suite.tasks:
-        about = task.checkout.source if task.checkout else task.steps[0].prompt or ""
-        words = escape_controls(" ".join(about.split()))
+        about = task.steps[0].prompt or ""
+        if task.checkout:
+            about = about.partition("<issue>")[2] if task.check else task.checkout.source
+        words = escape_controls(" ".join(about.removesuffix("</issue>").split()))
         click.echo(f"{task.name:{width}}  {words[:72]}{'...' * (len(words) > 72)}")
     return 0
 
@@ -153,7 +185,7 @@ async def _verify(suite: Suite) -> int:
     _cancel_on_signals()
     status = 0
     for task in suite.tasks:
-        flaw = await runner.flaw_in(suite.folders[task.name])
+        flaw = await runner.flaw_in(task, suite.solved.get(task.name))
         click.echo(f"{task.name}: {strip_controls(flaw) or 'fails untouched, passes when solved'}")
         status |= bool(flaw)
     return status
@@ -173,6 +205,8 @@ async def _run(
     async with _here(plan) if where is None else _on_workers(plan, where) as execute:
         with open_results(folder, plan, new=new) as results:
             hidden = await with_histories([*suite.secrets, folder])
+            if plan.source.grading and plan.source.grading.one_repository:
+                hidden += map(str, await from_git.copies_of_the_fixes(Path(plan.source.repos)))
             try:
                 with showing_progress(results) as on_end:
                     await runner.run_pending(
@@ -205,7 +239,7 @@ async def _on_workers(plan: Plan, where: dict[str, Any]) -> AsyncIterator[runner
 
     async def execute(key: Key, job: Job) -> Outcome:
         name = f"bench/{plan.id}/{hashlib.sha256(to_json(key)).hexdigest()[:16]}"
-        job = msgspec.structs.replace(job, hidden=job.hidden + ([] if "://" in store else files))
+        job = replace(job, hidden=job.hidden + ([] if "://" in store else files))
         ended[await cluster.submit("bench", msgspec.to_builtins(job), id=name)] = False
         await cluster.retry(name)  # if an earlier process left it cancelled
         done = await cluster.wait(name)
