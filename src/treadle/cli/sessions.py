@@ -4,15 +4,16 @@ import itertools
 import json
 import sys
 from pathlib import Path
+from typing import Literal
 
 import click
 
 from treadle.coder.places import project_root
-from treadle.coder.store import SessionInfo, find_session, list_sessions
+from treadle.coder.store import SessionInfo, export_session, find_session, list_sessions
 from treadle.coder.store.search import search_sessions
 from treadle.coder.store.service import describe_damage
 from treadle.llm.text import escape_controls
-from treadle.session import Transcript, to_markdown
+from treadle.session import Transcript
 
 
 @click.command()
@@ -21,16 +22,25 @@ from treadle.session import Transcript, to_markdown
     "--limit", type=click.IntRange(min=1), default=50, metavar="N", help="List at most N (50)."
 )
 @click.option("--output", type=click.Choice(["text", "json"]), help="With json: an object a line.")
-@click.option("--export", metavar="ID", help="Print a session as Markdown.")
-def sessions(words: tuple[str, ...], limit: int, output: str | None, export: str | None) -> None:
+@click.option("--export", metavar="ID", help="Print a session.")
+@click.option("--format", "form", type=click.Choice(["markdown", "atif"]), help="For --export.")
+def sessions(
+    words: tuple[str, ...],
+    limit: int,
+    output: str | None,
+    export: str | None,
+    form: Literal["markdown", "atif"] | None,
+) -> None:
     """List this project's sessions, latest first: all, or those that hold all the WORDS."""
     root = project_root(Path.cwd().resolve())
     query = " ".join(words).strip()
     if export is not None:
         if query or output or not export.strip():
             raise click.UsageError("--export takes a session's id, and no words or --output.")
-        _export(find_session(root, export))
+        _export(find_session(root, export), form or "markdown")
         return
+    if form:
+        raise click.UsageError("--format needs --export.")
     stored = list_sessions(root)
     found = search_sessions(stored, query) if query else ((info, "") for info in stored)
     shown = 0
@@ -45,13 +55,13 @@ def sessions(words: tuple[str, ...], limit: int, output: str | None, export: str
         click.echo("There are more: raise --limit, or give words to search for.", err=True)
 
 
-def _export(info: SessionInfo) -> None:
+def _export(info: SessionInfo, form: Literal["markdown", "atif"]) -> None:
     transcript = Transcript(info.path)
     if transcript.skipped:
         click.echo(
             escape_controls(f"treadle: {describe_damage(info.path, transcript.skipped)}"), err=True
         )
-    sys.stdout.buffer.write(to_markdown(transcript).encode())
+    sys.stdout.buffer.write(export_session(transcript, form))
     sys.stdout.buffer.flush()
 
 

@@ -4,6 +4,7 @@ from treadle.lazy import lazy_exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from treadle.session.atif import to_atif
     from treadle.session.file import SessionFile
     from treadle.session.log import SessionLockedError
     from treadle.session.markdown import to_markdown
@@ -11,10 +12,11 @@ if TYPE_CHECKING:
 else:
     __getattr__ = lazy_exports(
         __name__,
+        atif=["to_atif"],
         file=["SessionFile"],
         log=["SessionLockedError"],
         markdown=["to_markdown"],
         transcript=["Transcript"],
     )
 
-__all__ = ["SessionFile", "SessionLockedError", "Transcript", "to_markdown"]
+__all__ = ["SessionFile", "SessionLockedError", "Transcript", "to_atif", "to_markdown"]

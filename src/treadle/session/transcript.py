@@ -39,6 +39,7 @@ class Transcript:
         """`data` is the file's content, if the caller has read it already."""
         self.path = Path(path)
         self.usage = Usage()
+        self.reply_usage: dict[int, Usage] = {}  #: of the request for each reply, by its number
         self.skipped: list[int] = []  #: the numbers of the damaged lines
         self.changes: list[Change] = []  # without what was rewound
         if data is None:
@@ -78,10 +79,14 @@ class Transcript:
 
     def _collect(self, data: bytes) -> Header | None:
         header = None
+        reply = None  # the number of the last message, until its usage comes
         for record in self._records(data):
             match record:
                 case records.Spent():
                     self.usage += record.usage
+                    if reply is not None and record.agent is None:
+                        self.reply_usage[reply] = record.usage
+                        reply = None
                 case records.Rewind():
                     self._rewind(record.before)
                 case Header():
@@ -89,6 +94,9 @@ class Transcript:
                     header = header or record
                 case _:
                     self.changes.append(record)
+                    if isinstance(record, Entry):
+                        self.reply_usage.pop(record.number, None)  # of one that was rewound
+                        reply = record.number if record.message.role == "assistant" else None
         return header
 
     def _records(self, data: bytes) -> Iterator[Record]:

@@ -20,8 +20,9 @@ from treadle.lazy import lazy_exports
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from treadle.coder.store.commands import session_choices
+    from treadle.coder.store.export import export_session
 else:
-    __getattr__ = lazy_exports(__name__, commands=["session_choices"])
+    __getattr__ = lazy_exports(__name__, commands=["session_choices"], export=["export_session"])
 
 __all__ = [
     "Card",
@@ -29,6 +30,7 @@ __all__ = [
     "SessionInfo",
     "Store",
     "checked_name",
+    "export_session",
     "find_session",
     "install",
     "list_sessions",

@@ -1,10 +1,27 @@
-"""Writing a session out as Markdown."""
+"""Writing a session out as Markdown, or as a trajectory."""
 
+import contextlib
 import os
 from pathlib import Path
+from typing import Literal
 
-from treadle.errors import ConfigError
-from treadle.session import Transcript, to_markdown
+import msgspec
+
+from treadle.errors import ConfigError, TreadleError
+from treadle.llm.text import to_json
+from treadle.session import Transcript, to_atif, to_markdown
+
+
+def export_session(transcript: Transcript, form: Literal["markdown", "atif"]) -> bytes:
+    """A stored session in that form. A trajectory has those of its subagents in it."""
+    if form == "markdown":
+        return to_markdown(transcript).encode()
+    path = transcript.path
+    subagents = []
+    for child in sorted((path.with_suffix("") / "agents").glob(f"*{path.suffix}")):
+        with contextlib.suppress(TreadleError):  # it was killed before its first line was whole
+            subagents.append(Transcript(child))
+    return msgspec.json.format(to_json(to_atif(transcript, subagents))) + b"\n"
 
 
 def write_export(transcript: Transcript, target: Path) -> Path:
