@@ -49,6 +49,13 @@ class Pdf:
         # A font's broken character map can yield NULs and lone surrogates.
         return text.replace("\0", "").encode(errors="replace").decode().strip()
 
+    def shown(self, number: int) -> str:
+        """A page's text for a reader, or in brackets why it has none. It never raises."""
+        try:
+            return self.text(number) or "(No text: it is blank, or a scanned picture.)"
+        except PdfError as error:
+            return f"(Unreadable: {error}.)"
+
 
 def page_texts(data: bytes) -> list[str]:
     """The text of each page. Raises `PdfError`."""

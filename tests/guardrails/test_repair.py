@@ -148,3 +148,34 @@ async def test_errors_name_the_field_for_tools_that_have_only_a_schema():
         assert fault in output.text
     output = await tools.call("order", {"lines": [{"n": "2"}], "mode": None, "any": 1})
     assert json.loads(output.text) == {"lines": [{"n": 2}], "mode": None, "any": 1}
+
+
+COUNT = {"$ref": "#/$defs/a~1count"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "sent", "meant"),
+    [
+        (COUNT, "3", 3),
+        ({"allOf": [COUNT, {"minimum": 1}]}, "3", 3),
+        ({"oneOf": [COUNT, {"type": "null"}, False]}, "3", 3),
+        ({"anyOf": [COUNT, {"type": "string"}]}, "3", "3"),
+        ({"anyOf": [COUNT, True]}, "3", "3"),
+        ({"type": ["boolean", "integer"]}, "true", True),
+        ({"type": "array", "items": COUNT}, '["1", 2]', [1, 2]),
+        ({"prefixItems": [COUNT, True], "items": False}, ["1", "2"], [1, "2"]),
+        ({"items": [COUNT]}, ["1", "2"], [1, "2"]),
+        ({"additionalProperties": COUNT}, {"a": "1"}, {"a": 1}),
+        ({"const": "On"}, "on", "On"),
+        ({"enum": [["a"], {"b": 1}, None]}, "a", "a"),
+        ({"$ref": "#"}, {"V": {"v": {}}}, {"v": {"v": {}}}),
+        ({"$ref": "#/properties/v"}, "3", "3"),
+        ({"$ref": "other.json#/$defs/a~1count"}, "3", "3"),
+        ({"properties": {"a": {"required": True}}}, {"A": {}}, {"a": {}}),
+        (True, "3", "3"),
+        (False, "3", "3"),
+    ],
+)
+async def test_any_valid_schema_guides_the_repair(schema, sent, meant):
+    parameters = {"properties": {"v": schema}, "$defs": {"a/count": {"type": "integer"}}}
+    assert await repaired({"v": sent}, Tool("t", "", parameters, None)) == {"v": meant}

@@ -1,24 +1,21 @@
 """Mending a call's arguments where the model's meaning is certain."""
 
-import itertools
-
 from msgspec.structs import replace
 
-from treadle.guardrails.schema import faults, fit_arguments
+from treadle.guardrails.schema import fit_arguments
 from treadle.llm.messages import Json, ToolUse
-from treadle.runner import Guardrail, Verdict
-from treadle.tools import FunctionTool, RunContext, ToolError, ToolOutput
-
-MAX_FAULTS = 10
+from treadle.runner import Guardrail
+from treadle.tools import FunctionTool, RunContext, ToolOutput
 
 
 class ArgumentRepair(Guardrail):
-    """Mends syntax, near-miss names and types, and names the fields that are still wrong.
+    """Mends syntax, near-miss names and types. The tool then names what is still wrong.
 
     Put it first, so that other rewrites see the mended call.
     """
 
     async def rewrite(self, call: ToolUse, ctx: RunContext) -> ToolUse:
+        """The call as it was surely meant, or else as it was sent."""
         if call.cut_off or ctx.tool is None:
             return call
         if call.malformed is not None:
@@ -28,14 +25,8 @@ class ArgumentRepair(Guardrail):
         strict = isinstance(ctx.tool, FunctionTool)
         return replace(call, input=fit_arguments(call.input, ctx.tool.parameters, strict=strict))
 
-    async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
-        if ctx.tool is None or isinstance(ctx.tool, FunctionTool):  # which has checked for itself
-            return None
-        if found := list(itertools.islice(faults(call.input, ctx.tool.parameters), MAX_FAULTS)):
-            raise ToolError(f"Invalid arguments: {'; '.join(found)}.\nCall {call.name} again.")
-        return None
-
     async def refused(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
+        """After JSON that could not be read, say how to escape it."""
         if call.malformed is None:
             return None
         return 'Inside a JSON string, write each " as \\" and each \\ as \\\\.'

@@ -1,11 +1,12 @@
-"""Fitting values to a JSON Schema, and saying where they do not fit.
+"""Fitting values to a JSON Schema.
 
-Only `type`, `enum`, `required`, `properties` and `items` are read; the rest is left to the tool.
+References and unions are followed. Wherever a schema leaves a doubt, the value stays as it is.
 """
 
+import itertools
 import re
-from collections.abc import Iterator
 from typing import Any
+from urllib.parse import unquote
 
 from treadle.llm.messages import Json
 
@@ -35,6 +36,7 @@ _SYNONYMS = {
     "query": "q",
     "url": "uri link",
 }
+_MAX_REFERENCES = 8  # in a row; a schema may refer to itself
 _WRAPPERS = ("arguments", "parameters", "args", "input", "properties")
 _LABELS = ("description", "explanation")  # other agents' tools take one, only to display it
 
@@ -44,6 +46,8 @@ def fit_arguments(arguments: Json, schema: Json, *, strict: bool) -> Json:
 
     `strict` says that the tool refuses keys that it does not list, even if its schema is silent.
     """
+    root = schema
+    schema = _flatten(schema, root)
     known = schema.get("properties")
     if isinstance(known, dict) and _is_closed(schema) and not arguments.keys() <= known.keys():
         key, inner = next(iter(arguments.items()))
@@ -52,50 +56,76 @@ def fit_arguments(arguments: Json, schema: Json, *, strict: bool) -> Json:
         arguments = _rename(arguments, schema)
         if strict or "additionalProperties" in schema:
             arguments = {k: v for k, v in arguments.items() if k in known or k not in _LABELS}
-    fitted: Json = _fit(arguments, schema)
+    fitted: Json = _fit(arguments, schema, root)
     return fitted
 
 
-def faults(value: Any, schema: Any, where: str = "") -> Iterator[str]:
-    if not isinstance(schema, dict):
-        return
+def _fit(value: Any, schema: Any, root: Json) -> Any:
+    schema = _flatten(schema, root)
+    options = schema.get("anyOf") or schema.get("oneOf")
+    if isinstance(options, list) and not {"type", "properties"} & schema.keys():
+        return _fit_one_of(value, [_flatten(o, root) for o in options if o is not False], root)
     if not _has_type(value, schema):
-        wanted = " or ".join(_types_of(schema))
-        yield f"`{where}` must be of type {wanted}, not {_TYPES.get(type(value))}"
-    elif isinstance(choices := schema.get("enum"), list) and value not in choices:
-        yield f"`{where}` must be one of {', '.join(map(repr, choices[:20]))}"
-    elif isinstance(value, dict):
-        prefix = f"{where}." if where else ""
-        required = _required(schema)
-        known = schema.get("properties") or {}
-        yield from (f"`{prefix}{key}` is missing" for key in required if key not in value)
-        for key, item in value.items():
-            if item is not None or key in required:  # null often stands for "not given"
-                yield from faults(item, known.get(key), prefix + key)
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from faults(item, schema.get("items"), f"{where}[{index}]")
-
-
-def _fit(value: Any, schema: Any) -> Any:
-    if not isinstance(schema, dict):
-        return value
-    if len(options := [o for o in schema.get("anyOf", ()) if o != {"type": "null"}]) == 1:
-        return value if value is None else _fit(value, options[0])
-    if not _has_type(value, schema):
-        readings = (_convert(value, wanted, schema) for wanted in _types_of(schema))
+        items = _flatten(schema.get("items"), root)
+        readings = (_convert(value, wanted, items) for wanted in _types_of(schema))
         value = next((reading for reading in readings if reading is not None), value)
-    if isinstance(value, str) and value not in (choices := schema.get("enum") or [value]):
+    choices = [schema["const"]] if "const" in schema else schema.get("enum")
+    if isinstance(value, str) and isinstance(choices, list) and value not in choices:
         alike = [c for c in choices if isinstance(c, str) and _plain(c) == _plain(value)]
         return alike[0] if len(alike) == 1 else value
-    if isinstance(value, dict) and isinstance(known := schema.get("properties"), dict):
-        return {key: _fit(item, known.get(key)) for key, item in _rename(value, schema).items()}
+    if isinstance(value, dict):
+        known = schema.get("properties")
+        value = _rename(value, schema) if isinstance(known, dict) else value
+        others = None if "patternProperties" in schema else schema.get("additionalProperties")
+        known = known if isinstance(known, dict) else {}
+        return {key: _fit(item, known.get(key, others), root) for key, item in value.items()}
     if isinstance(value, list):
-        return [_fit(item, schema.get("items")) for item in value]
+        rest = schema.get("items")
+        leading = rest if isinstance(rest, list) else schema.get("prefixItems") or []
+        schemas = itertools.chain(leading, itertools.repeat(rest))
+        return [_fit(item, each, root) for item, each in zip(value, schemas, strict=False)]
     return value
 
 
-def _convert(value: Any, wanted: str, schema: Json) -> Any:
+def _fit_one_of(value: Any, options: list[Json], root: Json) -> Any:
+    """Fit a value to the one option that has its type, or else to the one that it converts to."""
+    options = [{k: v for k, v in o.items() if k not in ("anyOf", "oneOf")} for o in options]
+    if same_type := [option for option in options if _has_type(value, option)]:
+        return _fit(value, same_type[0], root) if len(same_type) == 1 else value
+    readings = [(_fit(value, option, root), option) for option in options]
+    fitting = [reading for reading, option in readings if _has_type(reading, option)]
+    return fitting[0] if fitting and all(each == fitting[0] for each in fitting) else value
+
+
+def _flatten(schema: Any, root: Json, depth: int = 0) -> Json:
+    """A schema with its `$ref` and `allOf` merged in. `true` and `false` say nothing of use."""
+    if not isinstance(schema, dict) or depth > _MAX_REFERENCES:
+        return {}
+    parts = schema["allOf"] if isinstance(schema.get("allOf"), list) else []
+    if isinstance(reference := schema.get("$ref"), str):
+        parts = [_follow(reference, root), *parts]
+    merged = {key: value for key, value in schema.items() if key not in ("$ref", "allOf")}
+    for part in (_flatten(each, root, depth + 1) for each in parts):
+        both: Json = {"required": _required(part) + _required(merged)}
+        if isinstance(part.get("properties"), dict) and isinstance(merged.get("properties"), dict):
+            both["properties"] = part["properties"] | merged["properties"]
+        merged = part | merged | both
+    return merged
+
+
+def _follow(reference: str, root: Json) -> Any:
+    """What a pointer into the same schema names. Any other may allow keys of its own."""
+    target: Any = root
+    start, *steps = unquote(reference).split("/")
+    try:
+        for step in (step.replace("~1", "/").replace("~0", "~") for step in steps):
+            target = target[int(step) if isinstance(target, list) else step]
+    except (LookupError, ValueError, TypeError):
+        start = ""
+    return target if start == "#" else {"additionalProperties": True}
+
+
+def _convert(value: Any, wanted: str, items: Json) -> Any:
     """The same value as another type, or None if anything would be lost or guessed."""
     if isinstance(value, float):
         return int(value) if wanted == "integer" and value.is_integer() else None
@@ -120,8 +150,7 @@ def _convert(value: Any, wanted: str, schema: Json) -> Any:
                 return value
         elif "," in word or not word:
             return None  # one item, several or none?
-    items = schema.get("items")
-    if wanted == "array" and value is not None and isinstance(items, dict):
+    if wanted == "array" and value is not None and items:
         return [value] if _has_type(value, items) else None
     return None
 
@@ -162,7 +191,14 @@ def _plain(name: str) -> str:
 
 def _is_closed(schema: Json) -> bool:
     """Whether a key outside `properties` can only be a mistake."""
-    others = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf")
+    others = (
+        "additionalProperties",
+        "patternProperties",
+        "anyOf",
+        "oneOf",
+        "if",
+        "dependentSchemas",
+    )
     return all(schema.get(keyword, False) is False for keyword in others)
 
 

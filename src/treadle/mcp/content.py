@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from treadle.llm.messages import Image, Json
-from treadle.llm.text import clip, escape_surrogates, to_json
+from treadle.llm.text import escape_surrogates, to_json
 from treadle.tools import ToolError, ToolOutput
 
 MAX_RESULT_CHARACTERS = 50_000
@@ -22,15 +22,17 @@ _WHOLE_IMAGE = {
 
 #: Takes an image's bytes and its kind, and raises `ToolError` if it must not reach a model.
 ImageCheck = Callable[[bytes, str], None]
+#: Takes a text and a number of characters, and returns about that much of it.
+Shorten = Callable[[str, int], str]
 
 
-def tool_output(result: Json, check: ImageCheck) -> ToolOutput:
+def tool_output(result: Json, check: ImageCheck, shorten: Shorten) -> ToolOutput:
     """A tool's result, with its structured content unless the text says the same."""
     blocks = result.get("content", [])
     structured = result.get("structuredContent")
     if structured is not None and not _is_told(structured, blocks):
         blocks = [*blocks, {"type": "text", "text": to_json(structured).decode()}]
-    return render(blocks, check, is_error=bool(result.get("isError")))
+    return render(blocks, check, shorten, is_error=bool(result.get("isError")))
 
 
 def _is_told(structured: Any, blocks: list[Json]) -> bool:
@@ -50,7 +52,9 @@ def _json_or_text(text: str) -> Any:
         return text
 
 
-def render(blocks: Iterable[Json], check: ImageCheck, *, is_error: bool = False) -> ToolOutput:
+def render(
+    blocks: Iterable[Json], check: ImageCheck, shorten: Shorten, *, is_error: bool = False
+) -> ToolOutput:
     """What cannot be passed on is named in the text."""
     texts: list[str] = []
     images: list[Image] = []
@@ -71,7 +75,7 @@ def render(blocks: Iterable[Json], check: ImageCheck, *, is_error: bool = False)
                 texts.append(f"[An image was left out. {error}]")
         else:
             texts.append(_binary(inner, kind))
-    text = escape_surrogates(clip("\n".join(texts), MAX_RESULT_CHARACTERS))
+    text = escape_surrogates(shorten("\n".join(texts), MAX_RESULT_CHARACTERS))
     return ToolOutput(text, is_error, tuple(images))
 
 

@@ -91,6 +91,10 @@ class McpServer:
     def check_start(self) -> None:
         """Runs before each start. Override it to raise an error that keeps the server off."""
 
+    def shorten(self, text: str, limit: int) -> str:
+        """Cuts a result to about `limit` characters. Override it to keep the rest somewhere."""
+        return clip(text, limit)
+
     def check_image(self, data: bytes, kind: str) -> None:
         """Runs on each image of a known kind and size. Raise `ToolError` to leave it out."""
 
@@ -158,19 +162,21 @@ class McpServer:
         result = await self._request(
             lambda c: c.call_tool(name, arguments, progress), Caller(host, ctx)
         )
-        return content.tool_output(result, self.check_image)
+        return content.tool_output(result, self.check_image, self.shorten)
 
     async def list_resources(self) -> str:
         """Its resources and resource templates, one a line."""
         faults: list[str] = []
         found = await self._request(lambda connection: connection.resources(faults))
         lines = [*map(content.describe_resource, found), *(f"Left out: {f}" for f in faults)]
-        return clip("\n".join(lines), content.MAX_RESULT_CHARACTERS) or "It has no resources."
+        return (
+            self.shorten("\n".join(lines), content.MAX_RESULT_CHARACTERS) or "It has no resources."
+        )
 
     async def read_resource(self, uri: str) -> ToolOutput:
         """The text and images of one resource."""
         result = await self._request(lambda connection: connection.read_resource(uri))
-        return content.render(result["contents"], self.check_image)
+        return content.render(result["contents"], self.check_image, self.shorten)
 
     async def get_prompt(self, name: str, arguments: dict[str, str]) -> ToolOutput:
         """One of its prompts, filled in, as text and images."""
@@ -180,7 +186,7 @@ class McpServer:
             if message["role"] != "user":
                 blocks.append({"text": f"[The {message['role']} says:]"})
             blocks.append(message["content"])
-        return content.render(blocks, self.check_image)
+        return content.render(blocks, self.check_image, self.shorten)
 
     def unavailable(self) -> ToolError:
         """The error for a request that cannot be sent, with the reason."""

@@ -145,7 +145,7 @@ async def test_an_image_that_is_damaged_inside_is_left_out(project):
     turn = call("mcp__s__echo", result=result)
     async with scripted_session(project, turn, mode="yolo", mcp_servers={"s": stdio()}) as session:
         await session.prompt("Go")
-    assert outputs(session) == ["[An image was left out. It is a damaged or cut-off PNG image.]"]
+    assert outputs(session) == ["[An image was left out. It is a damaged or cut-off image.]"]
 
 
 async def test_prompts_are_commands_even_before_their_server_has_connected(project):
@@ -215,3 +215,18 @@ def test_a_server_starts_with_characters_that_the_locale_lacks(treadle):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     run = treadle("-p", "/mcp__s__review a.py", env=os.environ | ascii_only)
     assert (run.stdout, run.stderr) == ("done\n", "")
+
+
+async def test_a_long_result_is_whole_in_a_file_that_grep_opens(project):
+    def search(request):
+        path = request.messages[-1].results[0].output.split(" is in ")[1].partition(" for read")[0]
+        return call("grep", pattern="FAILED", path=path)
+
+    text = "ok\n" * 20_000 + "FAILED\n" + "ok\n" * 20_000
+    turns = [call("mcp__s__echo", result={"content": [{"type": "text", "text": text}]}), search]
+    async with scripted_session(
+        project, *turns, mode="yolo", mcp_servers={"s": stdio()}
+    ) as session:
+        await session.prompt("Go")
+    shown, found = outputs(session)
+    assert "FAILED" not in shown and found.endswith(":20001:FAILED")

@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 import httpx2
 import pytest
 
+from tests.support.pdf import make_pdf
 from treadle.coder import Options, Project, open_session
 from treadle.coder.web import fetch
 from treadle.coder.web.tools import Web
@@ -101,9 +102,11 @@ async def test_a_page_becomes_markdown_with_its_code(use, site):
         ("text/plain; charset=nonsense", "grün".encode(), "grün"),
         ("application/json", b'"gr\xfcn"', "grün"),
         ("text/html", b"<div>" * 3000 + b"deep", "deep"),
-        ("application/pdf", b"%PDF-1.7", "is not text (application/pdf)"),
+        ("application/pdf", b"%PDF-1.7", "the PDF is damaged"),
+        ("application/octet-stream", make_pdf("One", "Two"), "One\n[Page 2 of 2]\nTwo"),
+        ("application/zip", b"PK", "is not text (application/zip)"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 async def test_content_is_read_as_it_was_meant(use, site, content_type, data, text):
     site.pages["/"] = 200, {"Content-Type": content_type}, data

@@ -27,7 +27,7 @@ def read_pdf(data: bytes, name: str, first: int, count: int, skipped: int, room:
     pages: list[str] = []
     following = ""
     for number in range(first, min(first + count, len(pdf) + 1)):
-        text = page_text(pdf, number)[0 if pages else skipped :]
+        text = pdf.shown(number)[0 if pages else skipped :]
         size = len(text.encode()) + 20
         if pages and (size > room or time.monotonic() > deadline):
             break
@@ -39,14 +39,6 @@ def read_pdf(data: bytes, name: str, first: int, count: int, skipped: int, room:
         room -= size
     footer = [f"[Continue with {following}.]"] if following else []
     return ToolOutput("\n".join(pages + footer), summary=paths.counted(len(pages), "page"))
-
-
-def page_text(pdf: Pdf, number: int) -> str:
-    """A page's text, or why it has none."""
-    try:
-        return pdf.text(number) or "(No text: it is blank, or a scanned picture.)"
-    except PdfError as error:
-        return f"(Unreadable: {error}.)"
 
 
 def read_folder(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from treadle.coder.config import Declared, still_trusted
 from treadle.coder.files.images import load_image
+from treadle.coder.output import shorten
 from treadle.coder.places import config_dir
 from treadle.coder.project import Project
 from treadle.errors import ConfigError
@@ -16,6 +17,7 @@ _PROJECT_VARIABLES = ("TREADLE_PROJECT_DIR", "CLAUDE_PROJECT_DIR", "workspaceFol
 class DeclaredServer(McpServer):
     def __init__(self, name: str, declared: Declared, project: Project) -> None:
         self.declared = declared
+        self._root = project.root
         origin = Path(declared.origin)
         super().__init__(
             name,
@@ -31,6 +33,9 @@ class DeclaredServer(McpServer):
                 "its script has changed since you trusted it. "
                 "Run `treadle trust`, then start Treadle again"
             )
+
+    def shorten(self, text: str, limit: int) -> str:
+        return shorten(text, limit, self._root)
 
     def check_image(self, data: bytes, kind: str) -> None:
         load_image(data, kind, "It")

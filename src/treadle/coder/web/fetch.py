@@ -1,17 +1,21 @@
 """Downloading a page, within limits."""
 
 import asyncio
+import time
 
 import httpx2
 
 from treadle import __version__
 from treadle.coder.web.address import Target
 from treadle.coder.web.markdown import page_text
+from treadle.pdf import Pdf, PdfError, is_pdf
 from treadle.tools import ToolError
 from treadle.tools.threads import in_thread
 
 MAX_BYTES = 5_000_000
+MAX_PDF_BYTES = 50_000_000  # a PDF that is cut off cannot be read at all
 MAX_SECONDS = 30
+MAX_PDF_SECONDS = 10  # of those, for extracting its text
 MAX_REDIRECTS = 10
 HEADERS = {
     "User-Agent": f"treadle/{__version__}",
@@ -79,11 +83,30 @@ async def _read(response: httpx2.Response, url: httpx2.URL) -> str:
     body = bytearray()
     async for chunk in response.aiter_bytes():
         body += chunk
-        if len(body) > MAX_BYTES:
+        if len(body) > (MAX_PDF_BYTES if is_pdf(bytes(body[:1024])) else MAX_BYTES):
             break
+    if is_pdf(bytes(body[:1024])):
+        return await in_thread(_pdf_text, bytes(body), str(url))
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     data = bytes(body[:MAX_BYTES])
     charset = response.charset_encoding
     text = await in_thread(page_text, data, media_type, charset, str(url))
     cut = f"\n\n[The page was cut off at {MAX_BYTES // 1_000_000} MB.]"
     return text + cut if len(body) > MAX_BYTES else text
+
+
+def _pdf_text(data: bytes, url: str) -> str:
+    if len(data) > MAX_PDF_BYTES:
+        raise ToolError(f"{url} is a PDF of over {MAX_PDF_BYTES // 1_000_000} MB.")
+    try:
+        pdf = Pdf(data)
+    except PdfError as error:
+        raise ToolError(f"Cannot read {url}: {error}.") from error
+    deadline = time.monotonic() + MAX_PDF_SECONDS
+    pages = []
+    for number in range(1, len(pdf) + 1):
+        if time.monotonic() > deadline:
+            pages.append(f"[Stopped before page {number}. Download it, and use read.]")
+            break
+        pages.append(f"[Page {number} of {len(pdf)}]\n{pdf.shown(number)}")
+    return "\n".join(pages)
