@@ -9,8 +9,8 @@ from rich.console import Console
 
 from treadle.bench.plan import Key, keys_of
 from treadle.bench.results import Results
-from treadle.bench.table import dollars, duration
 from treadle.bench.trial import Outcome
+from treadle.evals import dollars, duration
 from treadle.llm.text import escape_controls
 
 

@@ -26,6 +26,7 @@ from treadle.tools.declaration import (
     usual_subject,
 )
 from treadle.tools.json_schema import faults
+from treadle.tools.shape import as_text
 
 DEFAULT_TIMEOUT = 300.0
 MAX_OUTPUT_CHARACTERS = 100_000
@@ -218,30 +219,15 @@ def _as_output(value: Any) -> ToolOutput:
     parts = value if isinstance(value, list | tuple) else [value]
     if any(isinstance(part, File) for part in parts):
         parts = [_as_result_part(part) if isinstance(part, File) else part for part in parts]
-        value = "\n".join(map(_as_text, parts))
+        value = "\n".join(map(as_text, parts))
     if images := tuple(part for part in parts if isinstance(part, Image)):
-        texts = [_as_text(part) for part in parts if not isinstance(part, Image)]
+        texts = [as_text(part) for part in parts if not isinstance(part, Image)]
         return ToolOutput("\n".join(texts), images=images)
-    return ToolOutput(_as_text(value))
+    return ToolOutput(as_text(value))
 
 
 def _as_result_part(file: File) -> str | Image:
     """A result carries any file that is not text among its images."""
     if file.media_type.startswith("text/"):
-        return _as_text(base64.b64decode(file.data))
+        return as_text(base64.b64decode(file.data))
     return Image(file.media_type, file.data)
-
-
-def _as_text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    if isinstance(value, bytes | bytearray):
-        return value.decode(errors="backslashreplace")
-    try:
-        return msgspec.json.encode(value, enc_hook=_as_builtin).decode()
-    except (TypeError, ValueError, RecursionError):  # JSON cannot carry it, but the work is done
-        return repr(value)
-
-
-def _as_builtin(value: Any) -> Any:
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)

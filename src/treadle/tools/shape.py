@@ -52,6 +52,22 @@ def as_json(value: Any) -> Any:
     return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_as_builtin))
 
 
+def as_text(value: Any) -> str:
+    """Any value for a model to read: text as it is, and data as JSON. It never fails."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="backslashreplace")
+    try:
+        return msgspec.json.encode(value, enc_hook=_as_readable).decode()
+    except (TypeError, ValueError, RecursionError):  # JSON cannot carry it
+        return repr(value)
+
+
+def _as_readable(value: Any) -> Any:
+    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
+
+
 def _as_builtin(value: Any) -> Any:
     if isinstance(value, PurePath):
         return str(value)

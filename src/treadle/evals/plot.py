@@ -3,8 +3,8 @@
 import math
 from html import escape
 
-from treadle.bench.summary import Summary
-from treadle.bench.table import dollars
+from treadle.evals.statistics import Summary
+from treadle.evals.table import dollars
 from treadle.llm.text import escape_controls
 
 WIDTH = 920
