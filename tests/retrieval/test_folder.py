@@ -3,8 +3,9 @@ import os
 import pytest
 
 from tests.support.command import git
+from tests.support.pdf import make_pdf
 from treadle.errors import ConfigError
-from treadle.retrieval import read_folder
+from treadle.retrieval import AutoChunker, read_folder
 
 
 def write(folder, *paths):
@@ -55,6 +56,34 @@ def test_each_skipped_file_is_reported(tmp_path):
     skipped = {}
     assert not list(read_folder(tmp_path, max_bytes=10, on_skip=skipped.__setitem__))
     assert skipped == {"logo.png": "not text", "long.txt": "larger than 10 bytes"}
+
+
+def test_html_is_read_as_its_text_in_its_own_encoding(tmp_path):
+    page = (
+        '<meta charset="shift_jis"><title>Guide</title><script>track()</script><nav>Home</nav>'
+        '<h2>Fees</h2><p>東京 &amp; <a href="/long/address">Oslo</a></p>'
+    )
+    (tmp_path / "a.HTML").write_bytes(page.encode("shift_jis"))
+    [document] = read_folder(tmp_path)
+    assert document.text == "# Guide\n\n## Fees\n\n東京 & Oslo"
+    assert AutoChunker().chunk(document)[-1].metadata["section"] == "Guide > Fees"
+
+
+def test_a_pdf_is_read_by_page_and_what_has_no_text_is_logged(tmp_path, caplog):
+    files = {
+        "a.pdf": make_pdf("# 1 rule", "", "Refunds take a week."),
+        "scan.pdf": make_pdf(""),
+        "locked.pdf": make_pdf("Secret", password="x"),
+        "cut.pdf": make_pdf("Text")[:60],
+        "app.html": b"<script>render()</script>",
+    }
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    (tmp_path / "link.pdf").symlink_to("a.pdf")
+    [document] = read_folder(tmp_path, "*.pdf", "*.html", "*.dcox", max_bytes=100)
+    assert [c.metadata["section"] for c in AutoChunker().chunk(document)] == ["Page 1", "Page 3"]
+    for said in ("on page 2", "a scan", "password", "damaged", "scripts", "a link", "'*.dcox'"):
+        assert said in caplog.text
 
 
 def test_a_missing_folder_is_an_error_and_not_an_empty_one(tmp_path):

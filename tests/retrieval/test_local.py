@@ -1,13 +1,14 @@
-"""fastembed and onnxruntime really run here, on models small enough to write out in a test."""
+"""fastembed and onnxruntime really run here, mostly on models small enough to write out."""
 
 import json
+import os
 import struct
 import subprocess
 import sys
 
 import pytest
 
-from tests.support.programs import REAL_ENVIRONMENT
+from tests.support.programs import PROGRAMS, REAL_ENVIRONMENT, unavailable
 from treadle.errors import ConfigError
 from treadle.retrieval import CrossEncoderReranker, Document, LocalEmbedder, RetrievalError
 
@@ -113,3 +114,31 @@ def test_the_default_embedder_downloads_and_finds_by_meaning():
     command = [sys.executable, "-c", REAL_MODEL]
     run = subprocess.run(command, env=REAL_ENVIRONMENT, capture_output=True, text=True)
     assert run.stdout == "A kitten naps on the sofa.\n", run.stderr
+
+
+REAL_RERANKER = """
+import asyncio
+from treadle.retrieval import CrossEncoderReranker, Document
+
+texts = [
+    "Berlin is well known for its museums.",
+    "Berlin had a population of 3,520,031 registered inhabitants in an area of 891.82 square "
+    "kilometers.",
+    "Far too long. " * 300,
+]
+reranker = CrossEncoderReranker("cross-encoder/ms-marco-MiniLM-L6-v2")
+documents = [Document(str(number), text) for number, text in enumerate(texts)]
+for found in asyncio.run(reranker.rerank("How many people live in Berlin?", documents))[:2]:
+    print(found.id, round(found.score, 3))
+"""
+
+
+def test_a_real_reranker_gives_the_scores_on_its_model_card():
+    names = ("HF_HUB_", "SSL_CERT_", "HTTPS_PROXY")
+    environment = {k: v for k, v in REAL_ENVIRONMENT.items() if k.upper().startswith(names)}
+    environment |= os.environ | {"FASTEMBED_CACHE_PATH": str(PROGRAMS / "models")}
+    command = [sys.executable, "-c", REAL_RERANKER]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if "LocalEntryNotFoundError" in run.stderr:
+        unavailable("this test downloads a model from huggingface.co")
+    assert run.stdout.splitlines() == ["1 8.607", "0 -4.32"], run.stderr

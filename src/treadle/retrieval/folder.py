@@ -1,6 +1,8 @@
-"""Reading the text files of a folder as documents."""
+"""Reading the files of a folder as documents."""
 
 import codecs
+import contextlib
+import logging
 import os
 import re
 import subprocess
@@ -9,8 +11,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from treadle.errors import ConfigError
+from treadle.pdf import Pdf, PdfError, is_pdf
 from treadle.retrieval.types import Document
 
+#: How many times `max_bytes` an HTML or PDF file may have.
+MARKUP_FACTOR = 25
+
+_log = logging.getLogger(__name__)
 # UTF-32's marks begin with UTF-16's, so they come first.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -25,31 +32,90 @@ def read_folder(
     folder: str | os.PathLike[str],
     *patterns: str,
     max_bytes: int = 2_000_000,
-    on_skip: Callable[[str, str], object] = lambda path, reason: None,
+    on_skip: Callable[[str, str], object] | None = None,
 ) -> Iterator[Document]:
-    """A document for each text file, whose id and `path` metadata are its relative path.
+    """A document for each text, HTML or PDF file, whose id and `path` are its relative path.
 
-    Hidden files, links and what git ignores are left out. `patterns` such as "*.md" keep only the
-    paths that match one. `on_skip` hears of each file that is binary, too large or unreadable.
+    Hidden files and what git ignores are left out, and `patterns` such as "*.md" keep only the
+    paths that match one. Any other file or page that gives no text is reported to
+    `on_skip(path, reason)`, or else logged as a warning. `max_bytes` limits a file's text.
     """
     root = Path(folder).expanduser()
     if not root.is_dir():
         raise ConfigError(f"{root} is not a folder")
-    for path in _paths(root, _ignored(root), on_skip):
-        if patterns and not any(fnmatchcase(path, pattern) for pattern in patterns):
+    skip = on_skip or _log_skip
+    unmatched = set(patterns)
+    for path in _paths(root, _ignored(root), skip):
+        matching = {pattern for pattern in patterns if fnmatchcase(path, pattern)}
+        if patterns and not matching:
             continue
+        unmatched -= matching
         try:
-            with (root / path).open("rb") as file:
-                data = file.read(max_bytes + 1)
+            yield Document(path, _read(root, path, max_bytes, skip), {"path": path})
         except OSError as error:
-            on_skip(path, error.strerror or "unreadable")
-            continue
-        if len(data) > max_bytes:
-            on_skip(path, f"larger than {max_bytes:,} bytes")
-        elif "\0" in (text := _decode(data)) or text.startswith("%PDF-"):
-            on_skip(path, "not text")
-        else:
-            yield Document(path, text, {"path": path})
+            skip(path, error.strerror or "unreadable")
+        except (_NoTextError, PdfError) as error:
+            skip(path, str(error))
+    for pattern in sorted(unmatched):
+        _log.warning("No file in %s matches %r", root, pattern)
+
+
+class _NoTextError(Exception):
+    pass
+
+
+def _read(root: Path, path: str, max_bytes: int, skip: Callable[[str, str], object]) -> str:
+    if (root / path).is_symlink():
+        raise _NoTextError("a link")
+    is_html = path.lower().endswith((".html", ".htm", ".xhtml"))
+    with (root / path).open("rb") as file:
+        data = file.read(1024)
+        # Text is a small part of these files.
+        limit = max_bytes * MARKUP_FACTOR if is_html or is_pdf(data) else max_bytes
+        data += file.read(max(limit + 1 - len(data), 0))
+    if len(data) > limit:
+        raise _NoTextError(f"larger than {limit:,} bytes")
+    if is_pdf(data):
+        text = _pdf_text(data, lambda reason: skip(path, reason))
+    elif is_html:
+        text = _html_text(data)
+    elif "\0" in (text := _decode(data)):
+        raise _NoTextError("not text")
+    else:
+        return text
+    if len(text.encode(errors="replace")) > max_bytes:
+        raise _NoTextError(f"its text is larger than {max_bytes:,} bytes")
+    return text
+
+
+def _pdf_text(data: bytes, skip: Callable[[str], object]) -> str:
+    """With a heading for each page, which becomes its chunks' `section`."""
+    pdf = Pdf(data)
+    pages = {}
+    for number in range(1, len(pdf) + 1):
+        with contextlib.suppress(PdfError):  # one damaged page does not lose the others
+            pages[number] = pdf.text(number)
+    if not any(pages.values()):
+        raise _NoTextError("a PDF with no text, such as a scan")
+    if blank := [str(n) for n in range(1, len(pdf) + 1) if not pages.get(n)]:
+        skip(f"no text on page {', '.join(blank)}; the other pages were read")
+    # A line of the page itself must not pass for a heading or a code fence.
+    escaped = {
+        n: re.sub(r"(?m)^(?= {0,3}(#|```|~~~|=+$|-+$))", "\\\\", t) for n, t in pages.items()
+    }
+    return "\n\n".join(f"# Page {number}\n\n{text}" for number, text in escaped.items() if text)
+
+
+def _html_text(data: bytes) -> str:
+    from treadle.html_text import as_markdown, decode_page
+
+    if not (text := as_markdown(decode_page(data, None, html=True), links=False)):
+        raise _NoTextError("a page with no text outside its scripts")
+    return text
+
+
+def _log_skip(path: str, reason: str) -> None:
+    _log.warning("Skipped %r: %s", path, reason)
 
 
 def _paths(
@@ -71,7 +137,7 @@ def _paths(
             inner = _ignored(root / path) if (root / path / ".git").exists() else set()
             rules = ignored | {f"{path}/{name}" for name in inner} if inner else ignored
             yield from _paths(root, rules, on_skip, f"{path}/")
-        elif entry.is_file(follow_symlinks=False):
+        elif entry.is_file(follow_symlinks=False) or entry.is_symlink():
             yield path
 
 

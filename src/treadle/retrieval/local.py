@@ -1,4 +1,4 @@
-"""Embedding and reranking on this machine, with ONNX models run by fastembed."""
+"""Embedding and reranking on this machine, mostly with ONNX models run by fastembed."""
 
 import asyncio
 import hashlib
@@ -16,6 +16,7 @@ from treadle.retrieval.storable import storable_text
 from treadle.retrieval.types import Document, RetrievalError, Vector
 
 _MODEL_FILES = ("onnx/model.onnx", "model.onnx")
+_WEIGHTS = "model.safetensors"
 _REGISTRY_LOCK = threading.Lock()  # fastembed's list of models is global
 
 
@@ -59,13 +60,15 @@ class LocalEmbedder(PrefixingEmbedder):
 class CrossEncoderReranker:
     """Reads the query and each document together: slower than an embedder, and more exact.
 
-    `model` is as for `LocalEmbedder`. Scores are the model's logits.
+    `model` is as for `LocalEmbedder`, or a BERT cross-encoder with `model.safetensors` in place of
+    the ONNX file. Scores are the model's logits.
     """
 
     def __init__(self, model: str | os.PathLike[str] = "Xenova/ms-marco-MiniLM-L-6-v2") -> None:
-        self._model = _Model(model, self._load)
+        self._model = _Model(model, self._load, (*_MODEL_FILES, _WEIGHTS))
 
     async def rerank(self, query: str, documents: Sequence[Document]) -> list[Document]:
+        """The same documents with the model's scores, best first."""
         texts = [storable_text(document.text) for document in documents]
         scores = await self._model.run(lambda m: list(m.rerank(storable_text(query), texts)))
         ranked = sorted(zip(scores, documents, strict=True), key=lambda pair: -pair[0])
@@ -74,17 +77,26 @@ class CrossEncoderReranker:
     def _load(self) -> Any:
         from fastembed.rerank.cross_encoder import TextCrossEncoder
 
+        if folder := self._model.plain_weights(TextCrossEncoder):
+            from treadle.retrieval.bert import BertCrossEncoder
+
+            return BertCrossEncoder(folder)
         return self._model.open(TextCrossEncoder)
 
 
 class _Model:
     """Loaded once, and run off the event loop one call at a time, since a call uses every core."""
 
-    def __init__(self, model: str | os.PathLike[str], load: Callable[[], Any]) -> None:
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        load: Callable[[], Any],
+        files: Sequence[str] = _MODEL_FILES,
+    ) -> None:
         path = Path(model).expanduser()
         is_path = not isinstance(model, str) or model.startswith((".", "/", "~")) or path.is_dir()
         self._folder = path.resolve() if is_path else None
-        self._file = _model_file(path) if is_path else _MODEL_FILES[0]
+        self._file = _model_file(path, files) if is_path else _MODEL_FILES[0]
         self.name = str(self._folder or model)
         self._load = load
         self._loaded: Any = None
@@ -100,18 +112,29 @@ class _Model:
     async def run(self, work: Callable[[Any], list[Any]]) -> list[Any]:
         return await asyncio.to_thread(self._run, work)
 
+    def plain_weights(self, kind: Any) -> Path | None:
+        """The model's folder, downloaded if need be, if it has safetensors and no ONNX export."""
+        if self._folder or _is_known(kind, self.name):
+            return self._folder if self._file == _WEIGHTS else None
+        from huggingface_hub import snapshot_download
+
+        def download(*files: str) -> Path:
+            patterns = [*files, "config.json", "tokenizer.json"]
+            return Path(
+                snapshot_download(self.name, allow_patterns=patterns, cache_dir=_cache_folder())
+            )
+
+        return None if (download(self._file) / self._file).exists() else download(_WEIGHTS)
+
     def open(self, kind: Any, **description: Any) -> Any:
         """Load it as this class of fastembed's, registering it first if it is not built in."""
         from fastembed.common.model_description import ModelSource
 
-        def is_known(name: str) -> bool:
-            return any(name.lower() == m["model"].lower() for m in kind.list_supported_models())
-
         name = self.name
         with _REGISTRY_LOCK:
-            if self._folder or not is_known(name):
+            if self._folder or not _is_known(kind, name):
                 name = f"{self.name} {self._file} {description}"
-                if not is_known(name):
+                if not _is_known(kind, name):
                     source = ModelSource(hf=self.name)
                     kind.add_custom_model(
                         name, sources=source, model_file=self._file, **description
@@ -133,11 +156,15 @@ class _Model:
                 raise RetrievalError(f"cannot run the model {self.name}: {reason}") from error
 
 
-def _model_file(folder: Path) -> str:
-    for name in _MODEL_FILES:
+def _is_known(kind: Any, name: str) -> bool:
+    return any(name.lower() == model["model"].lower() for model in kind.list_supported_models())
+
+
+def _model_file(folder: Path, files: Sequence[str]) -> str:
+    for name in files:
         if (folder / name).is_file():
             return name
-    raise ConfigError(f"{folder} holds no {' or '.join(_MODEL_FILES)}: export the model to ONNX")
+    raise ConfigError(f"{folder} holds no {' or '.join(files)}: export the model to ONNX")
 
 
 def _cache_folder() -> str:

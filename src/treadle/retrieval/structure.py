@@ -9,7 +9,7 @@ from itertools import pairwise
 from treadle.retrieval.chunking import Span, TextChunker, line_starts, packed
 from treadle.retrieval.types import Document
 
-_MARKDOWN = r"\.(md|markdown|mdx)$"
+_MARKDOWN = r"\.(md|markdown|mdx|x?html?|pdf)$"  # `read_folder` turns the last two into Markdown
 _PYTHON = r"\.pyi?$"
 _CODE = (
     r"\.(pyi?|[cm]?[jt]sx?|go|rs|java|kts?|scala|swift|[ch](pp|xx)?|cc|cs|rb|php|lua|exs?|zig"
