@@ -1,41 +1,20 @@
-"""Background work, commands and children alike, and the tools that look after it."""
+"""A session's background work, commands and children alike, and who may reach it."""
 
 import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Literal, Protocol
 
-from treadle.tools import RunContext, Tool, ToolError, tool
+from treadle.spawn.tasks import Task, TaskState, find_task, list_tasks, task_tools
+from treadle.tools import Tool
 
-MAX_WAIT = 3600
+__all__ = ["Task", "TaskState", "Tasks", "on_behalf_of"]
+
 MAX_FINISHED = 100
-
-TaskState = Literal["running", "completed", "failed", "cancelled"]
 
 #: The child that is at work and its ancestors. Empty for the main agent.
 _lineage: ContextVar[tuple[str, ...]] = ContextVar("lineage", default=())
-
-
-class Task(Protocol):
-    @property
-    def id(self) -> str: ...
-    @property
-    def kind(self) -> Literal["command", "agent"]: ...
-    @property
-    def description(self) -> str: ...
-    @property
-    def state(self) -> TaskState: ...
-
-    def report(self) -> str:
-        """For the model: its state, and its result or the output since the last report."""
-
-    async def wait(self) -> None:
-        """Return when it has ended. Cancelling the wait leaves it running."""
-
-    async def stop(self) -> None:
-        """End it, and return when it has ended."""
 
 
 @contextlib.contextmanager
@@ -57,10 +36,12 @@ class Tasks:
         self._counts: Counter[str] = Counter()
 
     def new_id(self, prefix: str) -> str:
+        """The next id of this kind, such as `job-1`."""
         self._counts[prefix] += 1
         return f"{prefix}-{self._counts[prefix]}"
 
     def add(self, task: Task) -> None:
+        """Track a task, as belonging to the agent that is at work."""
         finished = [other for other in self if other.state != "running"]
         for old in finished[:-MAX_FINISHED]:
             del self._tasks[old.id], self._owners[old.id]
@@ -71,50 +52,24 @@ class Tasks:
         return iter(list(self._tasks.values()))
 
     def __getitem__(self, task_id: str) -> Task:
-        return self._find(task_id, None)
+        return find_task(task_id, self)
 
     @property
     def running(self) -> list[Task]:
+        """Those that have not ended."""
         return [task for task in self if task.state == "running"]
 
     def listing(self, agent: str | None = None) -> str:
-        # Without the dash, the first row would pass for a child's report, which is told only once.
-        rows = [f"- {t.id} ({t.state}): {t.description}" for t in self._reach(agent).values()]
-        return "\n".join(rows) or "There are no background tasks."
+        """A row for each task that an agent can reach."""
+        return list_tasks(self._reach(agent))
 
     async def stop_all(self) -> None:
+        """Stop every task, and return when all have ended."""
         await asyncio.gather(*(task.stop() for task in self.running), return_exceptions=True)
 
     def tools(self) -> list[Tool]:
-        @tool(read_only=True, shows="id")
-        async def task_status(ctx: RunContext, id: str | None = None) -> str:
-            """A background task's state and new output. With no id, list all tasks."""
-            agent = ctx.deps.agent
-            return self._find(id, agent).report() if id else self.listing(agent)
+        """The tools with which a model looks after its tasks."""
+        return task_tools(lambda ctx: self._reach(ctx.deps.agent))
 
-        @tool(read_only=True, shows="id", timeout=None)
-        async def task_wait(ctx: RunContext, id: str, timeout: float = 600) -> str:
-            """Wait up to `timeout` seconds for a background task to end."""
-            task = self._find(id, ctx.deps.agent)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(task.wait(), min(timeout, MAX_WAIT))
-            return task.report()
-
-        # It ends only what the agent itself started, so it needs no permission.
-        @tool(read_only=True, shows="id", parallel=False)
-        async def task_stop(ctx: RunContext, id: str) -> str:
-            """Stop a background task."""
-            task = self._find(id, ctx.deps.agent)
-            await task.stop()
-            return task.report()
-
-        return [task_status, task_wait, task_stop]
-
-    def _reach(self, agent: str | None) -> dict[str, Task]:
-        return {t.id: t for t in self if agent is None or agent in self._owners[t.id]}
-
-    def _find(self, task_id: str, agent: str | None) -> Task:
-        if task_id not in (tasks := self._reach(agent)):
-            known = ", ".join(tasks) or "none"
-            raise ToolError(f"There is no task {task_id!r}. Known tasks: {known}.")
-        return tasks[task_id]
+    def _reach(self, agent: str | None) -> list[Task]:
+        return [task for task in self if agent is None or agent in self._owners[task.id]]

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -13,13 +13,12 @@ from treadle.llm.text import clip, strip_controls
 from treadle.review import Review, Reviewer, ReviewRequest
 from treadle.runner import CancelHandle, Result, Sink
 from treadle.runner.events import Done, ReviewRequested, TaskDone
-from treadle.tools import ToolError
+from treadle.spawn.tasks import TaskState
 
 REPORT_CHARACTERS = 30_000
 DESCRIPTION_CHARACTERS = 60
 
-State = Literal["running", "completed", "failed", "cancelled"]
-_STATES: dict[str, State] = {"completed": "completed", "cancelled": "cancelled"}
+_STATES: dict[str, TaskState] = {"completed": "completed", "cancelled": "cancelled"}
 
 
 class Child:
@@ -45,13 +44,15 @@ class Child:
         return f"<child {self.id}: {self.state}>"
 
     @property
-    def state(self) -> State:
+    def state(self) -> TaskState:
+        """Whether it runs, or how it ended."""
         if not self.task.done():
             return "running"
         return _STATES.get(self.result.reason, "failed") if self.result else "cancelled"
 
     @property
     def headline(self) -> str:
+        """Its id, state and description, on one line."""
         return f"{self.id} ({self.state}): {self.description}"
 
     def report(self) -> str:
@@ -89,24 +90,16 @@ class Child:
                 await emit(ending)
 
 
-def admit(prompt: str, shallow_enough: bool, siblings: Sequence[Child], max_running: int) -> None:
-    """Raise `ToolError` unless a parent may start one more child."""
-    if not prompt.strip():
-        raise ToolError("The prompt is empty. Say all that the child needs to know.")
-    if not shallow_enough:
-        raise ToolError("Children cannot be nested this deep. Do the work yourself.")
-    if sum(child.state == "running" for child in siblings) >= max_running:
-        raise ToolError(f"{max_running} children are running already. Wait for one to end.")
-
-
 def describe_task(agent: str, prompt: str) -> str:
+    """A short description of a child: its kind, and the start of its prompt."""
     words = " ".join(strip_controls(prompt[: DESCRIPTION_CHARACTERS * 10]).split())
     if len(words) > DESCRIPTION_CHARACTERS:
         words = words[: DESCRIPTION_CHARACTERS - 3] + "..."
     return f"[{agent}] {words}"
 
 
-async def stop_all(children: Sequence[Child]) -> None:
+async def stop_all(children: list[Child]) -> None:
+    """Stop them all at once, and return when all have ended."""
     for child in children:
         child.cancel.cancel()
     for child in children:
@@ -121,6 +114,7 @@ class ChildReviewer(Reviewer):
         self._reviewer = reviewer
 
     async def review(self, request: ReviewRequest) -> Review:
+        """The reviewer's answer, or a denial if there is none."""
         request = replace(request, agent=self._agent)
         review = await self._reviewer.review(request) if self._reviewer else None
         return review or request.deny(

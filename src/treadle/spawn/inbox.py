@@ -7,10 +7,8 @@ from collections.abc import Callable
 from treadle.llm import Block, Text
 from treadle.runner import Inbox
 from treadle.spawn.child import Child
+from treadle.spawn.tasks import OWED
 from treadle.tools import RunContext
-
-#: The section of a conversation's state that names the children whose results it is owed.
-OWED = "children"
 
 
 class ChildInbox(Inbox):
@@ -28,6 +26,7 @@ class ChildInbox(Inbox):
         self._waits = waits
 
     def expect(self, child: Child, ctx: RunContext) -> None:
+        """Note that the conversation of `ctx` is owed this child's result."""
         ctx.state(OWED)[child.id] = child.description
 
     async def take(self, ctx: RunContext) -> list[Block]:
@@ -51,14 +50,11 @@ class ChildInbox(Inbox):
 
     def _owed(self, ctx: RunContext) -> dict[str, Child | None]:
         owed = ctx.conversation.state.get(OWED, {})
-        children = {child_id: self._find(ctx, child_id) for child_id in owed}
-        for child_id, child in list(children.items()):
-            if child and not _is_running(child) and _was_read(child, ctx):
-                del owed[child_id], children[child_id]
-        return children
+        return {child_id: self._find(ctx, child_id) for child_id in owed}
 
 
 def receipt(child: Child) -> str:
+    """What to tell a model that has started a child in the background."""
     return (
         f"Started {child.id}. Its result will come as a <task-notification>, so do not poll: "
         "go on with other work, or end your reply to wait for it."
@@ -67,14 +63,6 @@ def receipt(child: Child) -> str:
 
 def _is_running(child: Child | None) -> bool:
     return child is not None and child.state == "running"
-
-
-def _was_read(child: Child, ctx: RunContext) -> bool:
-    """Whether a call of this very conversation has just returned the child's last report."""
-    conversation = ctx.conversation
-    latest = conversation.messages[-1].results if conversation.messages else []
-    results = [*filter(None, conversation.progress.values()), *latest]
-    return any(result.output.startswith(f"{child.headline}\n") for result in results)
 
 
 def _notification(report: str) -> Text:

@@ -25,11 +25,11 @@ from treadle.spawn.child import (
     REPORT_CHARACTERS,
     Child,
     ChildReviewer,
-    admit,
     describe_task,
-    stop_all,
 )
-from treadle.spawn.inbox import OWED, ChildInbox, receipt
+from treadle.spawn.inbox import ChildInbox, receipt
+from treadle.spawn.registry import ChildRegistry
+from treadle.spawn.tasks import OWED
 from treadle.tools import Limits, RunContext, ToolDeniedError, ToolOutput
 
 MAX_DEPTH = 2
@@ -41,26 +41,21 @@ class _Job(Struct, frozen=True):
     definition: Definition
     prompt: str
     isolated: bool
-    depth: int
     parent: RunContext
 
 
-class _Member(Struct, frozen=True):
-    child: Child
-    parent: str | None  # an agent's id
-    depth: int
-
-
 class SubagentManager:
+    """Runs a session's subagents, each with the session's tools, rules and hooks."""
+
     def __init__(
         self,
         session: CodingSession,
         on_start: Sequence[Callable[[Workspace], Awaitable[str | None]]],
     ) -> None:
-        self.inbox = ChildInbox(self._find, self._must_wait)
+        self._registry = registry = ChildRegistry(MAX_DEPTH, MAX_RUNNING)
+        self.inbox = ChildInbox(lambda ctx, id: registry.find(ctx.deps.agent, id), self._must_wait)
         self._session = session
         self._on_start = on_start
-        self._members: dict[str, _Member] = {}
         #: For each child that the main agent waits for, what ends that wait early.
         self._foreground: set[asyncio.Future[None]] = set()
 
@@ -70,21 +65,14 @@ class SubagentManager:
         """Raises `ToolError` if no child may start."""
         session = self._session
         parent = ctx.deps.agent
-        depth = self._members[parent].depth + 1 if parent in self._members else 1
-        admit(prompt, depth <= MAX_DEPTH, self._children_of(parent), MAX_RUNNING)
+        self._registry.admit(prompt, parent)
         if isolated and session.mode == "plan":
             raise ToolDeniedError("plan mode makes no worktree. Call task without isolation.")
         isolated = isolated or (definition.isolated and session.mode != "plan")
-        work = functools.partial(self._work, _Job(definition, prompt, isolated, depth, ctx))
-        child = Child(
-            self._new_id(ctx.conversation),
-            describe_task(definition.name, prompt),
-            work,
-            session.emit,
-        )
-        self._members[child.id] = _Member(child, parent, depth)
+        work = functools.partial(self._work, _Job(definition, prompt, isolated, ctx))
+        child = self._start(parent, describe_task(definition.name, prompt), work, ctx.conversation)
         if not (background or definition.background) and await self._wait_for(child, parent):
-            del self._members[child.id]
+            self._registry.forget(child)
             failed = child.state != "completed"
             return ToolOutput(child.report(), failed, details={"task": child.id})
         session.tasks.add(child)
@@ -115,23 +103,18 @@ class SubagentManager:
         """
 
         async def live(child: Child) -> Result[Any]:
-            try:
-                with on_behalf_of(child.id):
-                    return await work(child, self._runner(definition, model, 1, child))
-            finally:
-                await stop_all(self._children_of(child.id))
+            with on_behalf_of(child.id):
+                return await work(child, self._runner(definition, model, child))
 
-        session = self._session
-        child = Child(self._new_id(session.conversation, prefix), description, live, session.emit)
-        self._members[child.id] = _Member(child, _NO_PARENT, 1)
-        return child
+        return self._start(_NO_PARENT, description, live, self._session.conversation, prefix)
 
     async def opening_notes(self, workspace: Workspace) -> list[str]:
         """What hooks have to tell a child that starts in `workspace`."""
         return [note for callback in self._on_start if (note := await callback(workspace))]
 
     async def stop(self) -> None:
-        await stop_all([member.child for member in self._members.values()])
+        """Stop every child, and return when all have ended."""
+        await self._registry.stop()
 
     async def _wait_for(self, child: Child, parent: str | None) -> bool:
         """False if the person sent it to the background first. Cancelling the wait stops it."""
@@ -156,29 +139,28 @@ class SubagentManager:
         checked = turn is not None and turn.until is not None  # its check is of the children too
         return ctx.deps.agent is not None or checked or not self._session.options.interactive
 
-    def _find(self, ctx: RunContext, child_id: str) -> Child | None:
-        member = self._members.get(child_id)
-        return member.child if member and member.parent == ctx.deps.agent else None
-
-    def _children_of(self, parent: str | None) -> list[Child]:
-        return [member.child for member in self._members.values() if member.parent == parent]
-
-    def _new_id(self, conversation: Conversation, prefix: str = "agent") -> str:
-        """One that no transcript of this session has, since it may have been resumed."""
+    def _start(
+        self,
+        parent: str | None,
+        description: str,
+        work: Callable[[Child], Awaitable[Result[Any]]],
+        conversation: Conversation,
+        prefix: str = "agent",
+    ) -> Child:
         store = self._session.get(Store)
-        while True:
-            child_id = self._session.tasks.new_id(prefix)
-            if not (
-                store.child_path(child_id).exists() or child_id in conversation.state.get(OWED, {})
-            ):
-                return child_id
+
+        def taken(child_id: str) -> bool:  # by a child from before the session was resumed
+            owed = conversation.state.get(OWED, {})
+            return child_id in owed or store.child_path(child_id).exists()
+
+        emit = self._session.emit
+        return self._registry.start(parent, description, work, emit, taken=taken, prefix=prefix)
 
     async def _work(self, job: _Job, child: Child) -> Result[Any]:
         workspace = replace(job.parent.deps, agent=child.id, agent_type=job.definition.name)
         with on_behalf_of(child.id):
-            result = await (self._run_in_worktree if job.isolated else self._run)(
-                job, child, workspace
-            )
+            run = self._run_in_worktree if job.isolated else self._run
+            result = await run(job, child, workspace)
         # The transcript is on disk, and the child is remembered for as long as the session is.
         return replace(result, conversation=Conversation(id=result.conversation.id))
 
@@ -208,28 +190,27 @@ class SubagentManager:
     async def _run(self, job: _Job, child: Child, workspace: Workspace, *notes: str) -> Result[Any]:
         session = self._session
         model = model_for(job.definition, session, job.parent.provider or session.models.get())
-        runner = self._runner(job.definition, model, job.depth, child)
+        runner = self._runner(job.definition, model, child)
         conversation = Conversation(notes=list(notes))
         async with child.cancel.scope(job.parent.budget.seconds_left):
             conversation.notes += await self.opening_notes(workspace)
-        try:
-            return await runner.run(
-                job.prompt,
-                conversation=conversation,
-                deps=workspace,
-                budget=job.parent.budget,
-                cancel=child.cancel,
-            )
-        finally:
-            await stop_all(self._children_of(child.id))
+        return await runner.run(
+            job.prompt,
+            conversation=conversation,
+            deps=workspace,
+            budget=job.parent.budget,
+            cancel=child.cancel,
+        )
 
-    def _runner(self, definition: Definition, model: Provider, depth: int, child: Child) -> Runner:
+    def _runner(self, definition: Definition, model: Provider, child: Child) -> Runner:
         session = self._session
         parts = self._session.parts
         return Runner(
             model,
             system=[*parts.system, BRIEFING, definition.prompt],
-            tools=ChildTools(session, definition, may_delegate=depth < MAX_DEPTH),
+            tools=ChildTools(
+                session, definition, may_delegate=self._registry.may_delegate(child.id)
+            ),
             guardrails=[OnlyCommands(definition.commands), *parts.guardrails],
             reviewer=ChildReviewer(child.id, session.reviewer),
             inboxes=parts.inboxes,

@@ -13,6 +13,7 @@ from treadle.coder.turn import Proceed, Turn
 from treadle.llm import Block, ToolUse
 from treadle.llm.text import escape_surrogates
 from treadle.runner import Inbox, Result
+from treadle.spawn.tasks import OWED
 from treadle.tools import RunContext, Tool, ToolOutput, ToolSource, tool
 
 if TYPE_CHECKING:
@@ -113,4 +114,4 @@ class Agents(ToolSource, Inbox):
 
 
 def _is_owed(ctx: RunContext) -> bool:
-    return bool(ctx.conversation.state.get("children"))  # spawn's `OWED`, without its import
+    return bool(ctx.conversation.state.get(OWED))
