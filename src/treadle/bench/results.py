@@ -16,6 +16,7 @@ from treadle.bench.plan import FORMAT_VERSION, Key, Plan, keys_of
 from treadle.bench.trial import Outcome, Trial
 from treadle.errors import ConfigError
 from treadle.llm.text import escape_surrogates, to_json
+from treadle.storage import newer_format, replace_file
 
 T = TypeVar("T")
 PLAN = "plan.json"
@@ -110,12 +111,7 @@ def save_json(path: Path, value: Any) -> None:
 def save(path: Path, data: bytes) -> None:
     """Whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    replace_file(path, data, private=False)
 
 
 def _load(path: Path, kind: type[T]) -> T:
@@ -126,10 +122,7 @@ def _load(path: Path, kind: type[T]) -> T:
     except msgspec.DecodeError as error:
         remedy = ". Remove it to run that trial again" if kind is Trial else ""
         raise ConfigError(f"{path} is damaged: {error}{remedy}") from error
-    raise ConfigError(
-        f"{path} has format {version}, but this Treadle reads up to {FORMAT_VERSION}: "
-        "upgrade Treadle"
-    )
+    raise ConfigError(newer_format(path, version, FORMAT_VERSION))
 
 
 def _file_name(model: str) -> str:

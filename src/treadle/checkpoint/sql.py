@@ -27,6 +27,7 @@ from treadle.errors import ConfigError
 from treadle.llm.messages import new_id
 from treadle.llm.text import to_json
 from treadle.review.types import Review
+from treadle.storage import require_format
 
 T = TypeVar("T")
 #: Runs a statement with `?` parameters, and returns its rows.
@@ -252,11 +253,7 @@ def _cut_log(execute: Execute, run_id: str, start: int) -> None:
 def _decode(run_id: str, head: str, entries: list[str]) -> Checkpoint:
     try:
         fields = msgspec.json.decode(head, type=dict)
-        if fields.get("version", 0) > FORMAT_VERSION:
-            raise CheckpointError(
-                f"run {run_id} has format {fields['version']}, but this Treadle reads up to "
-                f"{FORMAT_VERSION}: upgrade Treadle"
-            )
+        require_format(f"run {run_id}", fields.get("version", 0), FORMAT_VERSION, CheckpointError)
         return replace(
             msgspec.convert(fields, Checkpoint), log=[*map(msgspec.json.decode, entries)]
         )

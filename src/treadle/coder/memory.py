@@ -5,7 +5,6 @@ They are one Markdown list in Treadle's data directory, shared by the project's 
 
 import contextlib
 import fcntl
-import os
 import re
 from collections.abc import Iterator
 
@@ -17,6 +16,7 @@ from treadle.errors import ConfigError, TreadleError
 from treadle.llm import Notice
 from treadle.llm.text import strip_controls
 from treadle.runner import PromptSource
+from treadle.storage import replace_file, require_format
 from treadle.tools import RunContext, ToolError, tool
 
 __all__ = ["Memory", "install"]
@@ -40,8 +40,7 @@ class Memory(PromptSource):
         """Raises `TreadleError` if the file cannot be read, or has a newer format."""
         text = read_text(self.path) if self.path.exists() else ""
         header = re.search(r"<!-- Treadle memory, format (\d+).*?-->", text)
-        if header and int(header[1]) > FORMAT_VERSION:
-            raise TreadleError(f"{self.path} is from a newer Treadle: upgrade to use it")
+        require_format(self.path, int(header[1]) if header else 0, FORMAT_VERSION)
         lines = text.replace(header[0], "").splitlines() if header else text.splitlines()
         return [note for line in lines if (note := _as_note(line))]
 
@@ -135,9 +134,8 @@ class Memory(PromptSource):
             yield
 
     def _write(self, notes: list[str]) -> None:
-        draft = self.path.with_suffix(f".{os.getpid()}")
-        draft.write_text("\n- ".join([_HEADER, *notes]) + "\n", "utf-8")
-        draft.replace(self.path)
+        text = "\n- ".join([_HEADER, *notes]) + "\n"
+        replace_file(self.path, text.encode())
 
 
 async def install(session: CodingSession) -> None:

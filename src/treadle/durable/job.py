@@ -15,6 +15,7 @@ from treadle.checkpoint import Checkpoint, CheckpointError, Lease, RunNotFoundEr
 from treadle.errors import ConfigError
 from treadle.llm import Usage
 from treadle.review import ReviewRequest
+from treadle.storage import require_format
 
 FORMAT_VERSION = 1
 RECORD = "job:"
@@ -83,11 +84,7 @@ async def save_job(store: Store, lease: Lease, job: Job, input: Any, *, unchange
 
 
 def _decode(record: Checkpoint) -> Job:
-    if (version := record.state.get("version", 0)) > FORMAT_VERSION:
-        raise CheckpointError(
-            f"{record.run_id} has format {version}, but this Treadle reads up to "
-            f"{FORMAT_VERSION}: upgrade Treadle"
-        )
+    require_format(record.run_id, record.state.get("version", 0), FORMAT_VERSION, CheckpointError)
     try:
         return msgspec.convert(record.state, Job)
     except msgspec.ValidationError as error:

@@ -25,6 +25,7 @@ from treadle.llm.messages import Json
 from treadle.llm.names import variable
 from treadle.llm.provider import ProviderError
 from treadle.llm.text import clip, strip_controls
+from treadle.storage import newer_format, replace_file
 
 ISSUER = "https://auth.openai.com"
 API = "https://api.openai.com/v1"
@@ -332,7 +333,7 @@ def _refuse_newer_file() -> None:
     with suppress(OSError):
         version = _object(token_path().read_bytes()).get("version")
         if isinstance(version, int) and version > FORMAT_VERSION:
-            raise ProviderError("auth", f"{token_path()} is from a newer Treadle: upgrade Treadle")
+            raise ProviderError("auth", newer_format(token_path(), version, FORMAT_VERSION))
 
 
 @contextmanager
@@ -354,13 +355,7 @@ def _replace(sign_in: SignIn) -> None:
 
 
 def _write(sign_in: SignIn) -> None:
-    draft = token_path().with_suffix(".new")
-    draft.unlink(missing_ok=True)
-    with open(draft, "xb", opener=_owner_only) as file:
-        file.write(msgspec.json.encode(sign_in))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(token_path())
+    replace_file(token_path(), msgspec.json.encode(sign_in))
 
 
 def _owner_only(path: str, flags: int) -> int:

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from treadle.errors import TreadleError
 from treadle.llm.messages import Message, ToolResult, ToolSpec, ToolUse, new_id
 from treadle.llm.text import to_json
+from treadle.storage import require_format
 
 FORMAT_VERSION = 1
 
@@ -68,11 +69,7 @@ class Conversation(Struct, kw_only=True):
     def from_json(cls, data: bytes | str) -> Self:
         try:
             version = msgspec.json.decode(data, type=_Versioned).version
-            if version > FORMAT_VERSION:
-                raise TreadleError(
-                    f"this conversation has format {version}, but this Treadle reads up to "
-                    f"{FORMAT_VERSION}: upgrade Treadle"
-                )
+            require_format("this conversation", version, FORMAT_VERSION)
             return msgspec.json.decode(data, type=cls)
         except msgspec.DecodeError as error:
             raise TreadleError(f"not a stored conversation: {error}") from error

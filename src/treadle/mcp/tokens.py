@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from treadle.mcp.failures import ServerError
+from treadle.storage import replace_file, require_format
 
 FORMAT_VERSION = 1
 
@@ -60,13 +61,7 @@ class TokenFile:
             fcntl.flock(folder, fcntl.LOCK_EX)
             if not _swap(stored := self._read(), key, expected, entry):
                 return False
-            draft = path.with_suffix(".new")
-            draft.unlink(missing_ok=True)
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(msgspec.json.encode(stored))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+            replace_file(path, msgspec.json.encode(stored))
             return True
         finally:
             os.close(folder)
@@ -74,8 +69,8 @@ class TokenFile:
 
 def _decode(path: Path) -> _Stored:
     data = path.read_bytes()
-    if (version := msgspec.json.decode(data, type=_Versioned).version) > FORMAT_VERSION:
-        raise ServerError(f"has a sign-in of format {version} in {path}: upgrade Treadle")
+    version = msgspec.json.decode(data, type=_Versioned).version
+    require_format(f"has a sign-in in {path} that", version, FORMAT_VERSION, ServerError)
     return msgspec.json.decode(data, type=_Stored)
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from treadle.coder.places import data_dir, project_key
 from treadle.llm.text import strip_controls, to_json
+from treadle.storage import replace_file
 
 FORMAT_VERSION = 1
 MAX_ENTRY_CHARACTERS = 20_000  # a longer one is recalled only until Treadle ends
@@ -55,6 +56,4 @@ class History:
                 file.write(b"\n" + to_json(_Entry(FORMAT_VERSION, text)))
                 overgrown = file.tell() > 2 * MAX_READ_BYTES
             if overgrown:
-                from treadle.coder.config.saving import replace_file
-
                 replace_file(self.path, self.path.read_bytes()[-MAX_READ_BYTES:])

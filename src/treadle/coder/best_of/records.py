@@ -1,6 +1,5 @@
 """What is known about each best-of run. It is saved at every step, so it outlives a kill."""
 
-import os
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +10,7 @@ from treadle.coder.places import data_dir, project_key
 from treadle.errors import TreadleError
 from treadle.llm import Event, Usage
 from treadle.llm.text import to_json
+from treadle.storage import replace_file, require_format
 
 FORMAT_VERSION = 1
 MAX_NAMED_TESTS = 5
@@ -94,9 +94,7 @@ def save_race(root: Path, race: Race) -> None:
     """Store it for the project at `root`."""
     path = race_path(root, race.id)
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{os.getpid()}")
-    draft.write_bytes(to_json(race))
-    draft.replace(path)
+    replace_file(path, to_json(race))
 
 
 def load_races(root: Path) -> list[Race]:
@@ -105,8 +103,7 @@ def load_races(root: Path) -> list[Race]:
     for path in race_path(root, "any").parent.glob("*.json"):
         try:
             fields = msgspec.json.decode(path.read_bytes(), type=dict)
-            if fields.get("version") != FORMAT_VERSION:
-                raise TreadleError(f"{path} is from a newer Treadle: upgrade to read it")
+            require_format(path, fields.get("version", 0), FORMAT_VERSION)
             races.append(msgspec.convert(fields, Race))
         except msgspec.DecodeError as error:
             raise TreadleError(f"{path} is damaged ({error}): remove it") from error

@@ -13,6 +13,7 @@ import msgspec
 from treadle.coder.config import jsonc
 from treadle.coder.config.jsonc import Key
 from treadle.errors import ConfigError
+from treadle.storage import newer_format
 
 T = TypeVar("T")
 MAX_BYTES = 2_000_000
@@ -52,8 +53,7 @@ class Document:
     def require_known_version(self) -> None:
         version = self.convert(self.data.get("version", FORMAT_VERSION), int, "version")
         if version > FORMAT_VERSION:
-            known = f"this Treadle reads up to {FORMAT_VERSION}"
-            raise self.error(["version"], f"it has format {version}, but {known}: upgrade Treadle")
+            raise self.error(["version"], newer_format("it", version, FORMAT_VERSION))
 
     def convert(self, value: Any, kind: type[T], *keys: Key) -> T:
         """`value`, which stands at `keys`, as a `kind`."""

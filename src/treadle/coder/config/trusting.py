@@ -9,6 +9,7 @@ from treadle.coder.config.loading import Stack
 from treadle.coder.config.proposals import TrustRequest, record_path, trusted_digests
 from treadle.coder.places import project_root
 from treadle.errors import ConfigError
+from treadle.storage import replace_file
 
 
 def trust_request(cwd: Path) -> TrustRequest:
@@ -28,7 +29,7 @@ def trust(cwd: Path, shown: TrustRequest | str) -> None:
 
     Raises `ConfigError` if the files have changed since.
     """
-    from treadle.coder.config.saving import locked, replace_file
+    from treadle.coder.config.saving import locked
 
     request = trust_request(cwd)
     if request.digest != (shown if isinstance(shown, str) else shown.digest):

@@ -1,12 +1,10 @@
 """`/mcp`: the report on the servers, signing in and out, and reconnecting."""
 
 import asyncio
-import os
 import re
-import sys
-import threading
 import time
 
+from treadle.browser import open_browser
 from treadle.coder.mcp.servers import DeclaredServer
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError, TreadleError
@@ -63,12 +61,7 @@ def _named(tools: McpTools, name: str) -> ServerTools:
 
 def _show(session: CodingSession, server: McpServer, url: str) -> None:
     session.publish(Notice(f"Open this address to sign in to {server.name}:\n{url}"))
-    # With no desktop, a text browser would take over the terminal.
-    desktop = any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
-    if desktop or sys.platform == "darwin":
-        import webbrowser
-
-        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+    open_browser(url)
 
 
 def _report(offer: ServerTools, *, in_full: bool = False) -> str:

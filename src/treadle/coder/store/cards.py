@@ -6,7 +6,6 @@ file of its own, which ends with its process, so a killed session is never taken
 
 import contextlib
 import fcntl
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -16,9 +15,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.coder.places import data_dir, project_key
-from treadle.errors import ConfigError, TreadleError
+from treadle.errors import ConfigError
 from treadle.llm.text import to_json
 from treadle.session.words import one_line
+from treadle.storage import replace_file, require_format
 
 FORMAT_VERSION = 1
 MAX_NAME_CHARACTERS = 60
@@ -60,15 +60,12 @@ def read_card(folder: Path, *, live: bool = True) -> Card:
 def update_card(folder: Path, **changes: object) -> Card:
     """Change some of a card's fields. Raises `TreadleError` for one of a newer format."""
     card = read_card(folder)
-    if card.version > FORMAT_VERSION:
-        raise TreadleError(f"{folder / _FILE} is from a newer Treadle: upgrade to change it")
+    require_format(folder / _FILE, card.version, FORMAT_VERSION)
     changed = replace(card, **changes)
     if changed != card:
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(0o700, exist_ok=True)
-        draft = folder / f".{_FILE}.{os.getpid()}"
-        draft.write_bytes(to_json(changed))
-        draft.replace(folder / _FILE)
+        replace_file(folder / _FILE, to_json(changed))
     return changed
 
 

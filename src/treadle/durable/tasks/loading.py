@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +11,13 @@ import msgspec
 from treadle.coder.config.document import nearest
 from treadle.durable.tasks.task import Task
 from treadle.errors import ConfigError
+from treadle.json_lines import decode_text, read_records
 
 MAX_BYTES = 100_000_000
 MAX_TASKS = 10_000
 MAX_PROBLEMS = 20
 _SYNONYMS = {"repo": "repository", "base_commit": "commit", "until": "check"}
 _TRIMMED = ("id", "repository", "commit", "check", "model")
-#: What may stand between tasks: space, comments, a pasted fence, and an array's punctuation.
-_BETWEEN = re.compile(r"(?:[\s\ufeff\u200b\x00\x1a,\[\]]+|(?:#|//|```)[^\n]*)*+")
-#: After a fault: the next line that is not the rest of an indented task.
-_NEXT_TASK = re.compile(r"\n(?:[ \t]*\{|[^\s}\]])")
 
 
 def load_tasks(data: bytes, name: str, folder: Path, defaults: dict[str, Any]) -> list[Task]:
@@ -29,7 +25,10 @@ def load_tasks(data: bytes, name: str, folder: Path, defaults: dict[str, Any]) -
     tasks: list[Task] = []
     problems: list[str] = []
     lines: dict[str, int] = {}
-    for line, value in _values(_decode(data, name)):
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{name} is over {MAX_BYTES // 1_000_000} MB: split it")
+    text = decode_text(data, name, legacy=True)
+    for line, value in read_records(text, json.JSONDecoder(object_pairs_hook=_members)):
         try:
             task = _task(value, len(tasks) + len(problems) + 1, folder, defaults)
             # Ids name files, on file systems that may ignore case.
@@ -48,44 +47,6 @@ def load_tasks(data: bytes, name: str, folder: Path, defaults: dict[str, Any]) -
     if problems or not tasks:
         raise ConfigError("\n".join(problems) or f"{name} holds no task")
     return tasks
-
-
-def _decode(data: bytes, name: str) -> str:
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{name} is over {MAX_BYTES // 1_000_000} MB: split it")
-    encoding = json.detect_encoding(data)
-    for attempt in (encoding, "cp1252") if encoding == "utf-8" else (encoding,):
-        try:
-            return re.sub(r"\r+\n?", "\n", data.decode(attempt))
-        except UnicodeDecodeError:
-            continue
-    raise ConfigError(f"{name} is not text: save it as UTF-8")
-
-
-def _values(text: str) -> Iterator[tuple[int, Any]]:
-    """Each JSON value, or the error in its place, with its first line."""
-    decode = json.JSONDecoder(object_pairs_hook=_members).raw_decode
-    end = 0
-    counted = 0
-    line = 1
-    while (between := _BETWEEN.match(text, end)) and (start := between.end()) < len(text):
-        line = line + text.count("\n", counted, start)
-        counted = start
-        try:
-            value, end = decode(text, start)
-        except (ValueError, RecursionError) as error:
-            value = error if isinstance(error, ConfigError) else _not_json(error, line)
-        if not isinstance(value, dict):
-            following = _NEXT_TASK.search(text, start)
-            end = following.start() if following else len(text)
-        yield line, value
-
-
-def _not_json(error: Exception, line: int) -> ConfigError:
-    if not isinstance(error, json.JSONDecodeError):
-        return ConfigError("it is nested too deeply, or a number is huge")
-    where = f"column {error.colno}" if error.lineno == line else f"line {error.lineno}"
-    return ConfigError(f"this is not JSON: {error.msg.removesuffix(' at')} at {where}")
 
 
 def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

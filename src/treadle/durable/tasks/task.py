@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from treadle.errors import ConfigError
+from treadle.storage import require_format
 
 FORMAT_VERSION = 1
 KIND = "task"
@@ -33,9 +34,7 @@ class Task(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     unattended: bool = False  # deny what would wait for a review
 
     def __post_init__(self) -> None:
-        if self.version > FORMAT_VERSION:
-            known = f"this Treadle reads up to {FORMAT_VERSION}"
-            raise ConfigError(f"it has format {self.version}, but {known}: upgrade Treadle")
+        require_format("it", self.version, FORMAT_VERSION, ConfigError)
         for name in ("repository", "commit", "prompt", "check"):
             text = getattr(self, name)
             if text is not None and (not text.strip() or "\0" in text):

@@ -23,6 +23,7 @@ from treadle.retrieval.types import (
     check_count,
     storable,
 )
+from treadle.storage import require_format
 
 FORMAT_VERSION = 1
 MAX_RESULTS = 10_000
@@ -135,11 +136,7 @@ class BlockingStore(ABC):
             )
 
     def _check_version(self, version: int) -> None:
-        if version > FORMAT_VERSION:
-            raise RetrievalError(
-                f"{self._label} has format {version}, but this Treadle reads up to "
-                f"{FORMAT_VERSION}: upgrade Treadle"
-            )
+        require_format(self._label, version, FORMAT_VERSION, RetrievalError)
 
     def _failure(self, error: Exception) -> RetrievalError:
         return RetrievalError(f"{self._label}: {' '.join(str(error).split())}")
