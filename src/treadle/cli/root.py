@@ -81,6 +81,8 @@ class _Root(click.Group):
 @click.option("--mode", type=click.Choice(MODES), help="What runs without asking.")
 @click.option("--allow", multiple=True, metavar="RULE", help="Allow calls: 'bash(pytest*)'.")
 @click.option("--deny", multiple=True, metavar="RULE", help="Deny calls: 'read(.env)'.")
+@click.option("--add-dir", "add_dirs", multiple=True, metavar="PATH", help="Open another folder.")
+@click.option("--unconfined", is_flag=True, help="No sandbox or limits on paths: for a container.")
 @click.option("--extension", "extensions", multiple=True, metavar="PATH", help="Load an extension.")
 @click.option("-c", "--continue", "resume_latest", is_flag=True, help="Resume the latest session.")
 @click.option("--resume", metavar="[ID]", help="Resume a session by name or id, or pick one.")

@@ -14,6 +14,8 @@ class Approvals(Struct):
     by_hook: bool = False
     #: Permissions allowed it to change a file outside the project.
     outside_project: bool = False
+    #: The user was asked about the call, and told that its host is a private one.
+    private_host: bool = False
 
 
 _by_call: WeakKeyDictionary[RunContext, Approvals] = WeakKeyDictionary()

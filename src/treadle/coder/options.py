@@ -38,3 +38,7 @@ class Options(Struct, frozen=True, kw_only=True):
     #: Background commands outlive the session, until the project is closed.
     keep_jobs: bool = False
     extensions: tuple[str, ...] = ()  # the paths of extensions to load, beside those found
+
+    add_dirs: tuple[str, ...] = ()  # more folders that edits and commands may change
+    #: No sandbox and no limits on paths, and unless `mode` is given no questions. Deny rules hold.
+    unconfined: bool = False

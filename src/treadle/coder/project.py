@@ -20,6 +20,16 @@ class Closable(Protocol):
 C = TypeVar("C", bound=Closable)
 
 
+class TempPaths(Protocol):
+    """Where the temporary files of a workspace's commands really are."""
+
+    def locate(self, path: str, workspace: "Workspace") -> str:
+        """`path`, with `$TMPDIR` or a sandbox's own `/tmp` replaced by the real folder."""
+
+    def holds(self, path: Path, root: Path) -> bool:
+        """Whether a resolved path is one of those files."""
+
+
 class Workspace(Struct, frozen=True):
     """Where one agent works. Every coding tool and seam gets it as `ctx.deps`.
 
@@ -31,9 +41,13 @@ class Workspace(Struct, frozen=True):
     agent: str | None = None  # a child's id
     agent_type: str | None = None
     variables: tuple[tuple[str, str], ...] = ()  # added to the environment of its commands
+    read_only: bool = False  # its commands may change nothing but temporary files
+    temp: "TempPaths | None" = None
 
     def resolve(self, path: str) -> Path:
         """The real place that a tool's path argument names. Tools and permissions both ask here."""
+        if self.temp:
+            path = self.temp.locate(path, self)
         if path == "~" or path.startswith("~/"):
             return Path(os.path.realpath(Path.home() / path[2:].lstrip("/")))
         return Path(os.path.realpath(self.cwd / path))

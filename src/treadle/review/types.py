@@ -63,9 +63,11 @@ class ReviewRequest(Struct, frozen=True, kw_only=True, eq=False):
             details=details or {},
         )
 
-    def approve(self, comment: str = "", *, always: bool = False) -> "Review":
+    def approve(
+        self, comment: str = "", *, always: bool = False, for_session: bool = False
+    ) -> "Review":
         """Let it run as it is. `always` asks that the question is not put again."""
-        return Review(self.id, "approve", comment, always=always)
+        return Review(self.id, "approve", comment, always=always, for_session=for_session)
 
     def deny(self, comment: str = "") -> "Review":
         """Refuse it. The model reads the comment."""
@@ -91,6 +93,7 @@ class Review(Struct, frozen=True, omit_defaults=True):
     patch: dict[str, Any] = {}  # with `edit`: the arguments to replace
     always: bool = False  # the person does not want to be asked this again
     reviewer: str = ""
+    for_session: bool = False  # the person allows the like until the session ends
 
     def __post_init__(self) -> None:
         if self.decision not in (decisions := get_args(Decision)):

@@ -42,8 +42,8 @@ MODES = ("default", "accept-edits", "plan", "yolo")
         ("write", "src/new.py", ("-Edit",), "deny"),
         ("edit", "src/app.py", ("-Write(src/**)",), "deny"),
         ("edit", ".env", ("+edit", "-read(.env)"), "deny"),
-        ("write", "../other/y", ("+edit",), "deny"),
-        ("write", "../other/y", ("+edit(**)",), "deny"),
+        ("write", "../other/y", ("+edit",), "ask"),
+        ("write", "../other/y", ("+edit(**)",), "ask"),
         ("write", "../other/y", ("+edit(../other/**)",), "allow"),
         ("write", "../other/.git/config", ("+edit(../other/**)",), "deny"),
     ],
@@ -59,7 +59,7 @@ async def test_a_path_meets_the_rules(rule, tool, path, rules, effect):
         ("edit", {"path": "README.md"}, (), "ask allow deny allow"),
         ("edit", {"path": "README.md"}, ("+edit",), "allow allow deny allow"),
         ("edit", {"path": "README.md"}, ("?edit(*.md)",), "ask ask deny allow"),
-        ("write", {"path": "../other/y"}, (), "deny deny deny deny"),
+        ("write", {"path": "../other/y"}, (), "ask ask deny ask"),
         ("write", {"path": ".git/hooks/pre-commit"}, ("+edit",), "deny deny deny deny"),
         ("write", {"path": ".mcp.json"}, (), "deny deny deny deny"),
         ("web_search", {"query": "x"}, (), "ask ask ask allow"),
@@ -113,7 +113,7 @@ async def test_links_are_judged_by_where_they_lead_and_by_their_names(rule, fold
     (folder / "src/out").symlink_to(folder.parent / "other")
     (folder / "notes").symlink_to(".env")
     (folder / "src/id.pem").symlink_to("app.py")
-    assert (await rule("write", {"path": "src/out/y"}, ["+edit(src/out/**)"])).effect == "deny"
+    assert (await rule("write", {"path": "src/out/y"}, ["+edit(src/out/**)"])).effect == "ask"
     assert (await rule("read", {"path": "notes"}, ["-read(.env)"])).effect == "deny"
     assert (await rule("read", {"path": "src/id.pem"}, ["-read(*.pem)"])).effect == "deny"
 

@@ -51,7 +51,8 @@ def test_a_hint_comes_only_with_failures_that_the_sandbox_can_cause(backend, out
 async def test_the_report_is_of_the_sandbox_that_really_started(bench, project):
     opened = await bench("bubblewrap")
     text = (await opened.session.command("sandbox")).text
-    assert "Backend: bubblewrap" in text and str(project) in text and "Network: none" in text
+    assert "Backend: bubblewrap" in text and str(project) in text
+    assert "Network: through a proxy" in text and "Trial command: ran confined" in text
     assert opened.session.commands["sandbox"].doctor and not opened.warnings
 
 

@@ -8,5 +8,12 @@ __all__ = ["Access", "install"]
 
 
 async def install(session: CodingSession) -> None:
-    flags = flag_rules(session.options.allow, session.options.deny)
-    session.provide(Access(session.workspace, flags, session.settings))
+    options = session.options
+    flags = flag_rules(options.allow, options.deny)
+    unconfined = options.unconfined or session.settings.sandbox.unconfined
+    access = Access(session.workspace, flags, session.settings, unconfined=unconfined)
+    for folder in options.add_dirs:
+        access.add_folder(folder, "--add-dir")
+    if unconfined and options.mode is None and session.mode != "plan":
+        session.mode = "yolo"
+    session.provide(access)

@@ -5,13 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from treadle.coder.access import protected
 from treadle.coder.access.credentials import credential_paths, shows_a_process
 from treadle.coder.access.patterns import PathPattern, within
 from treadle.coder.config import Settings
-from treadle.coder.config.rules import Rule
-from treadle.coder.places import config_dir, data_dir
+from treadle.coder.config.rules import Effect, Rule, parse_rule
+from treadle.coder.places import config_dir, data_dir, output_dir
 from treadle.coder.project import Workspace
+from treadle.errors import ConfigError
+from treadle.tools.threads import in_thread
 
 #: The search for files to mask looks at this many, nearest the top first.
 MAX_SEARCHED = 50_000
@@ -22,24 +26,87 @@ _MAX_PATTERNS = 4096
 class Access:
     """Paths are absolute, and resolved as `Workspace.resolve` does it."""
 
-    def __init__(self, main: Workspace, flags: Sequence[Rule], settings: Settings) -> None:
-        self._flags = flags
+    def __init__(
+        self,
+        main: Workspace,
+        flags: Sequence[Rule],
+        settings: Settings,
+        *,
+        unconfined: bool = False,
+    ) -> None:
+        self.unconfined = unconfined  #: only deny rules limit paths, and there is no sandbox
+        self._own_rules = list(flags)
         self._main = main
         self._settings = settings
-        self._denials = [r for r in self.rules if r.effect == "deny" and r.tool == "read"]
-        self._granted: list[str] = []
+        self._added_folders: list[Path] = []
+        self._granted = [os.path.realpath(output_dir(main.root))]
         self._patterns: dict[tuple[Rule, Path, Path], PathPattern] = {}
+        self._known_denials: tuple[int, list[Rule]] | None = None
 
     @property
     def rules(self) -> list[Rule]:
-        """The flags' and the settings', with those that any session of the project has saved."""
-        return [*self._flags, *self._settings.rules]
+        """This session's own, the settings', and those that any session of the project saved."""
+        return [*self._own_rules, *self._settings.rules]
+
+    def add_rules(self, rules: Iterable[Rule]) -> None:
+        """Give this session rules, until it ends or `remove_rules` takes them back."""
+        self._own_rules += rules
+        self._known_denials = None
+
+    def remove_rules(self, rules: Iterable[Rule]) -> None:
+        """Take back rules that `add_rules` gave."""
+        for rule in rules:
+            if rule in self._own_rules:
+                self._own_rules.remove(rule)
+        self._known_denials = None
+
+    async def grant(self, effect: Effect, texts: Sequence[str], *, save: bool) -> str | None:
+        """Add rules as the user wrote or approved them: for this session, or else for the project.
+
+        Returns why they could not be saved, in which case they hold until Treadle exits. Raises
+        `ConfigError` if one is not a rule.
+        """
+        from treadle.coder.config.saving import save_permissions
+
+        rules = [parse_rule(text, effect, "this session") for text in texts]
+        if not save:
+            self.add_rules(rules)
+            return None
+        problem = None
+        try:
+            file = await in_thread(save_permissions, effect, list(texts), self._main.cwd)
+            rules = [replace(rule, origin=str(file)) for rule in rules]
+        except ConfigError as error:
+            problem = str(error)
+        self._settings.rules += rules
+        return problem
+
+    def add_folder(self, name: str, origin: str) -> Path:
+        """Open a folder to edits and commands, for this session. Raises `ConfigError`."""
+        try:
+            folder = Workspace(self._main.root, self._main.cwd).resolve(name)
+        except ValueError as error:
+            raise ConfigError(f"{origin}: {name!r} cannot be a folder's name") from error
+        if not name.strip() or not os.path.isdir(folder):
+            raise ConfigError(f"{origin}: there is no folder {folder if name.strip() else ''}")
+        if not self.readable(folder, self._main):
+            raise ConfigError(f"{origin}: {folder} holds credentials, or reading it is denied")
+        if folder not in self.writable_folders:
+            self._added_folders.append(folder)
+        return folder
+
+    def may_change(self, path: Path, workspace: Workspace) -> bool:
+        """Whether it is in the project, an opened folder or $TMPDIR. It may still be protected."""
+        if self.unconfined or (workspace.temp and workspace.temp.holds(path, workspace.root)):
+            return True
+        return any(path.is_relative_to(top) for top in (workspace.root, *self.writable_folders))
 
     def readable(self, path: Path, workspace: Workspace) -> bool:
         """False for credentials, transcripts and read denials. Cheap enough for each search hit."""
         return not (self.read_denial(path, workspace) or self._is_credential(str(path)))
 
     def read_denial(self, path: Path, workspace: Workspace) -> Rule | None:
+        """The first rule that denies reading it, if any."""
         return next((rule for rule in self._denials if self.matches(rule, path, workspace)), None)
 
     def wholly_readable(self, workspace: Workspace) -> bool:
@@ -70,6 +137,10 @@ class Access:
 
     def protected(self, path: Path, workspace: Workspace) -> bool:
         """Whether no file tool may change it, in any mode."""
+        if any(within(str(path), os.path.realpath(top)) for top in self.read_only_paths(workspace)):
+            return True
+        if self.unconfined:
+            return False
         inside = path.is_relative_to(workspace.root)
         if protected.has_protected_name(str(path.relative_to(workspace.root) if inside else path)):
             return True
@@ -87,17 +158,22 @@ class Access:
             for path in protected.personal_paths()
             if any(within(os.path.realpath(path), str(folder)) for folder in writable)
         ]
-        return protected.project_paths(workspace.root, workspace.cwd) + personal
+        own = protected.project_paths(workspace.root, workspace.cwd)
+        return [*own, *personal, *map(Path, map(os.path.normpath, self.read_only_paths(workspace)))]
 
-    @cached_property
+    def read_only_paths(self, workspace: Workspace) -> list[Path]:
+        """What the setting `sandbox.read_only` names."""
+        return [workspace.root / os.path.expanduser(p) for p in self._settings.sandbox.read_only]
+
+    @property
     def writable_folders(self) -> list[Path]:
-        """The folders outside the project that personal settings open to changes."""
+        """The folders outside the project that the user has opened to changes."""
         named = [
             *self._settings.permissions.additional_directories,
             *self._settings.sandbox.writable,
         ]
         top = Workspace(self._main.root, self._main.root)
-        return [top.resolve(folder) for folder in named]
+        return [*(top.resolve(folder) for folder in named), *self._added_folders]
 
     def matches(self, rule: Rule, path: Path, workspace: Workspace) -> bool:
         """Whether a rule about files covers this one."""
@@ -114,13 +190,30 @@ class Access:
             pattern = self._patterns[key] = PathPattern(rule, list(dict.fromkeys(bases)))
         return pattern
 
-    @cached_property
+    @property
+    def _denials(self) -> list[Rule]:
+        """The read denials. Another session may have saved one since the last look."""
+        count = len(self._settings.rules)
+        if self._known_denials is None or self._known_denials[0] != count:
+            found = [rule for rule in self.rules if (rule.effect, rule.tool) == ("deny", "read")]
+            self._known_denials = (count, found)
+        return self._known_denials[1]
+
+    @property
     def _credentials(self) -> list[str]:
-        # Transcripts and prompts hold whatever was read or typed, in any project.
-        own = ["sessions", "history"]
-        if self._denials:  # undo snapshots hold copies of the files that a rule denies
-            own.append("undo")
+        # Undo snapshots hold copies of the files that a rule denies.
+        secrets = [] if self.unconfined else self._secret_places
+        return [*secrets, self._snapshots] if self._denials else secrets
+
+    @cached_property
+    def _secret_places(self) -> list[str]:
+        # Transcripts, prompts and output hold whatever was read or typed, in any project.
+        own = ("sessions", "history", "output")
         return [*credential_paths(), *(os.path.realpath(data_dir() / name) for name in own)]
+
+    @cached_property
+    def _snapshots(self) -> str:
+        return os.path.realpath(data_dir() / "undo")
 
     def _is_credential(self, path: str) -> bool:
         if any(within(path, place) for place in self._credentials):

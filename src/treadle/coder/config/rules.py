@@ -18,7 +18,7 @@ MAX_ALTERNATIVES = 256
 #: They decide nothing about a call: its tool's own declaration does.
 _PATH_RULES = ("read", "grep", "glob", "lsp", "edit", "write")
 _PLAIN_RULES = ("task_status", "task_wait", "task_stop", "web_search", "todo", "exit_plan_mode")
-_TOOLS = (*_PATH_RULES, *_PLAIN_RULES, "bash", "web_fetch", "task", "skill")
+_TOOLS = (*_PATH_RULES, *_PLAIN_RULES, "bash", "web_fetch", "task", "skill", "network")
 
 #: Every spelling of a tool, in lower case and without underscores.
 _SPELLINGS = {tool.replace("_", ""): tool for tool in _TOOLS} | {
@@ -155,6 +155,8 @@ def _checked_pattern(tool: str, pattern: str, text: str) -> str:
         raise ConfigError(f"{text!r} is several rules: give each one separately")
     if tool == "web_fetch":
         return _domain(pattern, text)
+    if tool == "network":
+        return _host_and_port(pattern, text)
     if tool in _PATH_RULES or tool not in _TOOLS:  # another tool's subject may be a path
         if math.prod(part.count(",") + 1 for part in pattern.split("{")[1:]) > MAX_ALTERNATIVES:
             raise ConfigError(f"{text[:80]!r} has over {MAX_ALTERNATIVES} alternatives in braces")
@@ -163,6 +165,27 @@ def _checked_pattern(tool: str, pattern: str, text: str) -> str:
         if pattern[0] in "'\"" and pattern[-1] == pattern[0] and len(pattern) > 2:
             return pattern[1:-1]
     return pattern
+
+
+def _host_and_port(pattern: str, text: str) -> str:
+    """In the spelling that connections are compared in. Every loopback address is `localhost`."""
+    import ipaddress
+
+    written = host_pattern(pattern)
+    written = f"[{written}]" if written.count(":") > 1 and "[" not in written else written
+    parts = re.fullmatch(r"(\[[0-9a-f:.]+\]|[\w*.-]+?)\.?(?::(\d{1,5}|\*))?", written)
+    try:
+        if not parts or not (parts[2] in (None, "*") or 0 < int(parts[2]) < 65536):
+            raise ValueError
+        host = parts[1].encode("idna").decode()
+        if host.startswith("[") or re.fullmatch(r"[\d.]+", host):
+            address = ipaddress.ip_address(host.strip("[]"))
+            host = f"[{address}]" if address.version == 6 else str(address)
+            host = "localhost" if address.is_loopback else host
+    except ValueError as error:
+        examples = "network(example.com), network(*.example.com) or network(localhost:5432)"
+        raise ConfigError(f"{text!r} must name a host, as in {examples}") from error
+    return host if parts[2] in (None, "*") else f"{host}:{int(parts[2])}"
 
 
 def _domain(pattern: str, text: str) -> str:

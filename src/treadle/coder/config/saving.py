@@ -34,12 +34,30 @@ def save_personal(changes: Mapping[str, Any], *, project: Path | None = None) ->
 
 
 def save_allow_rules(rules: list[str], project: Path) -> Path:
+    """Add allow rules to the personal settings for a project, and return the file."""
+    return save_permissions("allow", rules, project)
+
+
+def save_permissions(key: str, entries: list[str], project: Path) -> Path:
+    """Add to one list under `permissions` in the personal settings for a project."""
+
     def change(document: Document) -> str:
         text = document.text
-        saved = present(present(document.data).get("permissions", {})).get("allow", [])
-        for index, rule in enumerate((r for r in rules if r not in saved), len(saved)):
-            text = jsonc.put(text, ["permissions", "allow", index], rule)
+        saved = present(present(document.data).get("permissions", {})).get(key, [])
+        for index, entry in enumerate((e for e in entries if e not in saved), len(saved)):
+            text = jsonc.put(text, ["permissions", key, index], entry)
         return text
+
+    return _edit(project, change)
+
+
+def remove_permission(key: str, entry: str, project: Path) -> Path:
+    """Take an entry out of a list that `save_permissions` adds to."""
+
+    def change(document: Document) -> str:
+        saved = present(present(document.data).get("permissions", {})).get(key, [])
+        kept = [other for other in saved if other.strip() != entry]
+        return jsonc.put(document.text, ["permissions", key], kept)
 
     return _edit(project, change)
 

@@ -30,10 +30,17 @@ async def install(session: CodingSession) -> None:
         answer: Answer = getattr(commands, name)(session, arguments)
         return answer
 
-    reports = {"permissions": "Show the mode and the rules", "settings": "Show the settings files"}
-    for name, summary in reports.items():
-        session.add_command(
-            Command(name, summary, partial(run, name), while_busy=True, doctor=True)
-        )
+    async def rules(arguments: str) -> Answer:
+        from treadle.coder.permissions import commands
+
+        return await commands.permissions(session, arguments)
+
+    summary = "Show the mode and the rules, or change a rule"
+    hint = "[allow|ask|deny|remove RULE] [--save]"
+    session.add_command(Command("permissions", summary, rules, hint, while_busy=True, doctor=True))
+    summary = "Show the settings files"
+    session.add_command(
+        Command("settings", summary, partial(run, "settings"), while_busy=True, doctor=True)
+    )
     summary = "Let this project's hooks and servers run"
     session.add_command(Command("trust", summary, partial(run, "trust_project"), "[revoke]"))

@@ -1,18 +1,73 @@
 """/permissions, /settings and /trust."""
 
+import re
+
+from msgspec.structs import replace
+
 from treadle.coder.access import Access
 from treadle.coder.command import Answer, Choice
 from treadle.coder.config.loading import personal_path
-from treadle.coder.config.rules import EFFECTS
+from treadle.coder.config.rules import EFFECTS, Effect, parse_rule
+from treadle.coder.config.saving import remove_permission
 from treadle.coder.config.trusting import revoke_trust, trust, trust_request
+from treadle.coder.permissions.rule_check import check_rules
+from treadle.coder.sandbox import Sandbox
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError
 from treadle.llm.text import escape_controls
+from treadle.tools.threads import in_thread
 
 _SHORT_DIGEST = 16
+_SAVE = r"^--save\s|\s--save$"
 
 
-def permissions(session: CodingSession, arguments: str) -> Answer:
+async def permissions(session: CodingSession, arguments: str) -> Answer:
+    """List the rules, or change one: for the session, or with `--save` for the project."""
+    if not arguments:
+        return _list_rules(session)
+    save = re.search(_SAVE, arguments) is not None
+    verb, _, text = re.sub(_SAVE, "", arguments).strip().partition(" ")
+    text = text.strip()
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        text = text[1:-1]
+    effect = next((effect for effect in EFFECTS if effect == verb.lower()), None)
+    if not text or not (effect or verb.lower() == "remove"):
+        raise ConfigError(
+            "use /permissions allow|ask|deny|remove RULE, and --save to keep a new rule"
+        )
+    done = await (_add_rule(session, effect, text, save) if effect else _remove_rule(session, text))
+    await session.get(Sandbox).change()
+    return Answer(text=escape_controls(done))
+
+
+async def _add_rule(session: CodingSession, effect: Effect, text: str, save: bool) -> str:
+    rule = parse_rule(text, effect, "/permissions")
+    if not rule.built_in:  # checked as a restriction, so that a slip is an error
+        await check_rules([replace(rule, effect="deny")], session)
+    if problem := await session.get(Access).grant(effect, [rule.text], save=save):
+        return f"The {effect} rule {rule.text} holds only until Treadle exits: {problem}"
+    lasts = f"in {personal_path(session.project.root)}" if save else "for this session"
+    return f"Added the {effect} rule {rule.text}, {lasts}."
+
+
+async def _remove_rule(session: CodingSession, text: str) -> str:
+    """Only the session's own, and those that "always" saved. Other files are the user's to edit."""
+    access = session.get(Access)
+    found = [rule for rule in access.rules if rule.text == text]
+    if not found:
+        raise ConfigError(f"there is no rule {text}. /permissions lists them")
+    saved = [rule for rule in found if rule in session.settings.rules]
+    own_file = str(personal_path(session.project.root))
+    if other := next((rule for rule in saved if rule.origin != own_file), None):
+        raise ConfigError(f"{text} is in {other.origin}: remove it there")
+    for rule in saved:
+        await in_thread(remove_permission, rule.effect, rule.text, session.project.cwd)
+        session.settings.rules.remove(rule)
+    access.remove_rules(found)
+    return f"Removed the rule {text}."
+
+
+def _list_rules(session: CodingSession) -> Answer:
     access = session.get(Access)
     lines = [f"Mode: {session.mode}"]
     for origin in dict.fromkeys(rule.origin for rule in access.rules):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from treadle.coder.access import Access
 from treadle.coder.config.rules import Rule
-from treadle.coder.permissions.ruling import Ruling, by_rule, concerns, first
+from treadle.coder.permissions.ruling import Ruling, ask, by_rule, concerns, first, offerable
 from treadle.coder.project import Workspace
 from treadle.tools import ToolKind
 
@@ -41,15 +41,19 @@ class FileCall:
         return self.unreadable()
 
     def out_of_bounds(self) -> Ruling | None:
-        if self._inside or any(rule.effect == "allow" and rule.pattern for rule in self.rules):
+        """The question for an edit outside the project and the places that the user has opened."""
+        if self._access.may_change(self.real, self._workspace):
             return None
-        if any(self.real.is_relative_to(folder) for folder in self._access.writable_folders):
+        if any(rule.effect == "allow" and rule.pattern for rule in self.rules):
             return None
-        return Ruling(
-            "deny",
-            f"{self.name} is outside the project, {self._workspace.root}. The user can open the "
-            f"place with the allow rule edit({self.real.parent}/**).",
-        )
+        # A rule for the home directory, or for all projects, would be far wider than the question.
+        folder = self.real.parent
+        wide = any(place.is_relative_to(folder) for place in (Path.home(), self._workspace.root))
+        literal = not set("*?{") & set(str(self.real))
+        rule = f"edit({self.real if wide else folder / '**'})"
+        reason = f"{self.name} is outside the project, {self._workspace.root}."
+        question = ask(reason, offerable([rule], "edit") if literal else (), risk="high")
+        return replace(question, routine=False, outside=True, for_session=True)
 
     def placed(self, ruling: Ruling) -> Ruling:
         return replace(ruling, outside=not self._inside)

@@ -7,7 +7,10 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from treadle.coder.access import Access
+from treadle.coder.access.hosts import rules_for_host
 from treadle.coder.config.rules import Rule, host_pattern
 from treadle.coder.permissions.file_calls import FileCall
 from treadle.coder.permissions.ruling import (
@@ -73,6 +76,8 @@ class Evaluation:
 
     async def _file(self, path: str) -> Ruling:
         tool = self._tool
+        if tool.kind == "edit":
+            await self._session.get(Sandbox).confines()  # which decides where /tmp is
         try:
             call = FileCall(tool.name, tool.kind, path, self._workspace, self._access)
         except ValueError as error:
@@ -124,6 +129,8 @@ class Evaluation:
             always = f"{tool.name}(domain:{value})"
         subject = f"{tool.name}({value})" if value else tool.name
         rules = [rule for rule in self._rules if _matches(rule, tool, value)]
+        if fetches and value:  # a host that commands may not reach is closed to fetches too
+            rules += [r for r in rules_for_host(self._access.rules, value, 0, "deny") if r.pattern]
         if denial := first(rules, "deny"):
             return by_rule(denial, subject)
         harmless = not fetches and (tool.read_only or tool.kind in _HARMLESS)
@@ -135,6 +142,9 @@ class Evaluation:
             return decided
         if harmless:
             return Ruling("allow", f"{tool.name} changes nothing by itself.")
+        if fetches and _is_private(value):
+            question = ask(f"{value} is a private address.", offerable([always], tool.name))
+            return replace(question, risk="high", private_host=True)
         effect = "reaches the network" if fetches else "may change things"
         offered = offerable([always], tool.name)
         flag = "" if offered else "--mode yolo"
@@ -189,7 +199,8 @@ class Evaluation:
             denied = denied or call.file_access.forbidden_read()
         if denied:
             return denied
-        if self._mode == "plan" and (why := call.why_not_read_only()):
+        frozen = confined and await self._session.get(Sandbox).confines_read_only()
+        if self._mode == "plan" and not frozen and (why := call.why_not_read_only()):
             return Ruling("deny", f"{why}, and {PLAN_DENIAL}")
         if question := self._question(call, first(blanket, "ask"), leaves):
             return question
@@ -233,7 +244,7 @@ class Evaluation:
         return ask(f"{self._no_sandbox()}, so commands ask.", always, flag=flag)
 
     def _no_sandbox(self) -> str:
-        if not self._session.settings.sandbox.enabled:
+        if not self._session.get(Sandbox).enabled:
             return "The sandbox is turned off in the settings"
         return "No sandbox works on this machine (`treadle doctor` says why)"
 
@@ -255,6 +266,15 @@ def _matches(rule: Rule, tool: Tool, value: str) -> bool:
     name = value.strip().lstrip("/").lower()
     pattern = rule.pattern.lower().lstrip("/")
     return fnmatchcase(name, pattern) or name == re.sub(r"[: ]\*$", "", pattern)  # any arguments
+
+
+def _is_private(host: str) -> bool:
+    """Whether that is plain without a look-up."""
+    from ipaddress import ip_address
+
+    with suppress(ValueError):
+        return not ip_address(host).is_global
+    return host == "localhost" or host.endswith(".localhost")
 
 
 def _host(url: str) -> str:

@@ -22,7 +22,9 @@ class Ruling(Struct, frozen=True):
     flag: str = ""  # what would spare it on the command line
     risk: Risk = "medium"
     routine: bool = False  # no rule is behind the question, so a hook may spare it
-    outside: bool = False  # it changes a file outside the project, in a place that the user named
+    outside: bool = False  # it changes a file outside the project
+    for_session: bool = False  # the user may also allow the like until the session ends
+    private_host: bool = False  # the question says that the host is a private one
 
 
 def ask(reason: str, always: Sequence[str], *, flag: str = "", risk: Risk = "medium") -> Ruling:

@@ -4,16 +4,13 @@ from typing import TYPE_CHECKING
 
 from treadle.coder.access import Access
 from treadle.coder.approvals import approvals_of
-from treadle.coder.config.rules import parse_rule
 from treadle.coder.files import preview
 from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
-from treadle.errors import ConfigError
 from treadle.llm import Json, ToolUse
 from treadle.review import Review, Reviewer, ReviewRequest
 from treadle.runner.seams import Ask, Deny, Guardrail, Verdict
 from treadle.tools import RunContext, Tool
-from treadle.tools.threads import in_thread
 
 if TYPE_CHECKING:
     from treadle.coder.permissions.ruling import Ruling
@@ -33,6 +30,7 @@ class Permissions(Guardrail):
         approvals.outside_project = ruling.outside
         if ruling.routine and approvals.by_hook:
             return None
+        approvals.private_host = ruling.private_host
         return await _verdict(ruling, call, ctx.deps)
 
     async def judge(self, tool_name: str, arguments: Json, workspace: Workspace) -> Verdict:
@@ -82,26 +80,22 @@ class Remembering(Reviewer):
         review = await self._reviewer.review(request)
         if review and review.always and review.decision == "approve":
             await self.remember(request)
+        elif review and review.for_session and review.decision == "approve":
+            await self._session.get(Access).grant("allow", _rules_of(request), save=False)
         return review
 
     async def remember(self, request: ReviewRequest) -> str | None:
         """Allow such calls from now on. Returns why no rule was saved, if none was."""
-        from treadle.coder.config.saving import save_allow_rules
-
-        details = request.details  # another guardrail's question may name a rule too
-        texts = details.get("rules") or list(filter(None, [details.get("rule")]))
-        if not texts:
+        if not (texts := _rules_of(request)):
             return "no rule can cover this call, so it is allowed only once"
-        session = self._session
-        origin = "this session"
-        problem = None
-        try:
-            origin = str(await in_thread(save_allow_rules, texts, session.project.cwd))
-        except ConfigError as error:
-            problem = str(error)
-            session.warn(f"{', '.join(texts)} is allowed only until Treadle exits: {problem}")
-        session.settings.rules += [parse_rule(text, "allow", origin) for text in texts]
+        if problem := await self._session.get(Access).grant("allow", texts, save=True):
+            self._session.warn(f"{', '.join(texts)} is allowed only until Treadle exits: {problem}")
         return problem
+
+
+def _rules_of(request: ReviewRequest) -> list[str]:
+    details = request.details  # another guardrail's question may name a rule too
+    return details.get("rules") or list(filter(None, [details.get("rule")]))
 
 
 async def _verdict(ruling: "Ruling", call: ToolUse, workspace: Workspace) -> Verdict:
@@ -110,6 +104,7 @@ async def _verdict(ruling: "Ruling", call: ToolUse, workspace: Workspace) -> Ver
     details: Json = {"flag": ruling.flag}
     if ruling.always:
         details |= {"rule": ", ".join(ruling.always), "rules": list(ruling.always)}
+        details |= {"session": True} if ruling.for_session else {}
     if diff := await preview(call, workspace):
         details["diff"] = diff
     return Ask(ruling.reason, ruling.risk, details)

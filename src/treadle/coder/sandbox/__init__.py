@@ -1,19 +1,36 @@
 """Confining commands with what the operating system offers."""
 
-from treadle.coder.command import Command
+from msgspec.structs import replace
+
+from treadle.coder.access import Access
+from treadle.coder.command import Answer, Command
 from treadle.coder.sandbox.service import Sandbox
 from treadle.coder.session import CodingSession
 
 __all__ = ["Sandbox", "install"]
+
+_UNCONFINED = "There is no sandbox: your tools may use the network, and any path on this machine."
 
 
 async def install(session: CodingSession) -> None:
     sandbox = session.provide(Sandbox(session))
     session.exit_stack.push_async_callback(sandbox.aclose)
     session.parts.wrappers.append(sandbox.around_turn)
-    description = "Show the sandbox, and what it enforces here"
+    session.workspace = replace(session.workspace, temp=sandbox.temp_files)
+    if session.get(Access).unconfined:
+        session.parts.system.append(_UNCONFINED)
+
+    async def add_dir(arguments: str) -> Answer:
+        from treadle.coder.sandbox.command import add_dir_command
+
+        return await add_dir_command(session, sandbox, arguments)
+
+    summary = "Show what the sandbox enforces here, or change it"
+    hint = "[on|off | network on|off|ask | ports on|off] [--save]"
     session.add_command(
-        Command("sandbox", description, sandbox.report, while_busy=True, doctor=True)
+        Command("sandbox", summary, sandbox.report, hint, while_busy=True, doctor=True)
     )
+    summary = "Open another folder to edits and commands"
+    session.add_command(Command("add-dir", summary, add_dir, "PATH [--save]", while_busy=True))
     if session.options.interactive:
         sandbox.check_soon()

@@ -18,23 +18,32 @@ _REFUSED = "connection refused|econnrefused|(couldn't|could not|cannot|failed to
 _PATH = r"(?<![\w.:/~-])[\w.~/@+-]*[./][\w./@+-]*"
 
 _LEAVE = "If the task needs this, run it again with sandbox: false, which asks the user."
+_READ_ONLY_NOW = "Commands here can only look: they change no file but those in $TMPDIR."
+_BUT_BY_PROXY = ", but for programs that use $https_proxy where it is set"
+_PORT = r"(?:localhost|127\.0\.0\.1|::1)\W{0,12}(?:port\W{1,2})?(\d{2,5})\b"
 
 
 def hint(output: str, backend: Backend, policy: Policy, cwd: str, *, failed: bool) -> str | None:
     """Behind a pipe a failure exits with 0, so the plainest signs count even then."""
     text = output[-8000:]
     lower = text.lower()
+    leave = _READ_ONLY_NOW if policy.frozen else _LEAVE
     isolated = backend.namespaces and not policy.network
     offline = isolated or (backend.name == "seatbelt" and not policy.network)
     if offline and re.search(_OFFLINE, lower):
-        return f"The sandbox has no network. {_LEAVE}"
+        but = "" if policy.frozen else _BUT_BY_PROXY
+        return f"The sandbox has no network{but}. {leave}"
     if failed or _READ_ONLY in lower:
         for line in reversed(text.split("\n")):
             if cause := _cause_in(line[:1000], backend, policy, cwd):
-                return f"{cause} {_LEAVE}"
+                return f"{cause} {leave}"
     if failed and backend.namespaces and re.search(_REFUSED, lower):
         what = "servers and sockets" if isolated else "Unix sockets"
-        return f"The sandbox reaches only the {what} that its own commands started. {_LEAVE}"
+        text = f"The sandbox reaches only the {what} that its own commands started."
+        if isolated and not policy.frozen:
+            port = next(iter(re.findall(_PORT, lower)), "PORT")
+            text += f" The user can open one of theirs with the rule network(localhost:{port})."
+        return f"{text} {leave}"
     return None
 
 
@@ -61,6 +70,8 @@ def _cause_in(line: str, backend: Backend, policy: Policy, cwd: str) -> str | No
             read_only = True
         elif "no such file" in lower and _only_outside(path, backend):
             return f"{path} exists outside the sandbox, which has its own /tmp and /run."
+    if read_only and policy.frozen:
+        return "The project is read-only."
     return "The sandbox lets commands write only in the project and $TMPDIR." if read_only else None
 
 

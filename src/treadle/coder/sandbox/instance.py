@@ -2,12 +2,18 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+from msgspec import Struct
 
 from treadle.coder.access import Access
 from treadle.coder.project import Workspace
-from treadle.coder.sandbox.backends import Backend, set_up
+from treadle.coder.sandbox import layout
+from treadle.coder.sandbox.backends import Backend, Setup, set_up
 from treadle.coder.sandbox.mount_guard import MountGuard
+from treadle.coder.sandbox.network.sockets import Loopback
 from treadle.coder.sandbox.policy import policy_for
 from treadle.coder.sandbox.process import Launcher, LaunchError
 from treadle.coder.sandbox.protection import Protection
@@ -20,26 +26,64 @@ POLL_SECONDS = 0.25
 UNMOUNT_SECONDS = 0.1
 
 
+class Purpose(Struct, frozen=True):
+    """What a sandbox is started for, and cannot change while it runs."""
+
+    root: Path
+    read_only: bool
+    network: bool  # it shares the user's
+    #: Its folders, each with its device and inode. A mount stays with a folder that is replaced.
+    folders: tuple[tuple[Path, int, int], ...]
+
+    @classmethod
+    def of(cls, root: Path, access: Access, *, read_only: bool, network: bool) -> "Purpose":
+        """The purpose that a command would need now."""
+        folders = []
+        for path in (root, root / ".git", *access.writable_folders):
+            with contextlib.suppress(OSError):
+                status = os.stat(path)
+                folders.append((path, status.st_dev, status.st_ino))
+        return cls(root, read_only, network, tuple(folders))
+
+
 class SandboxInstance:
+    """A launcher in a sandbox, and the upkeep of that sandbox while commands run in it."""
+
     def __init__(
         self,
         backend: Backend,
+        purpose: Purpose,
+        setup: Setup,
         launcher: Launcher,
         protection: Protection,
-        environment: dict[str, str],
+        temp_folder: TempFolder,
     ) -> None:
         self.backend = backend
+        self.purpose = purpose
         self.launcher = launcher
         self.protection = protection
-        self.environment = environment  #: for its commands
-        self.had_jobs = self.warned_of_stale = False
+        self.temp_folder = temp_folder
+        self.environment = setup.environment  #: for its commands
+        self.slot = setup.slot
+        isolated = backend.namespaces and not purpose.network
+        self.loopback = Loopback(launcher) if isolated else None  #: None if it has the user's
+        self.had_jobs = False
+        self.retired = False  #: it takes no more commands, and closes when its jobs have ended
+        self._mounts = setup.mounts
         self._commands = 0  # in the foreground
         self._poll: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
 
     @property
-    def holds_one_command(self) -> bool:
-        return self._commands == 1 and not self._jobs
+    def in_use(self) -> bool:
+        """Whether a command or a job runs in it."""
+        return bool(self._commands) or self._jobs
+
+    def replaces(self, path: str) -> bool:
+        """Whether commands see nothing of the user's `path`, but a stand-in."""
+        targets = (target for kind, source, target in self._mounts if source == target)
+        leads_somewhere = any(target.startswith(f"{path}/") for target in targets)
+        return not (layout.shows(self._mounts, path) or leads_somewhere)
 
     @contextlib.asynccontextmanager
     async def foreground(self, notes: list[str]) -> AsyncIterator[None]:
@@ -56,14 +100,13 @@ class SandboxInstance:
             notes += await asyncio.shield(self._leave(entering))
 
     async def aclose(self, *, for_good: bool) -> None:
-        """Unless it is `for_good`, wait until its scratch folder is free for another."""
+        """Unless it is `for_good`, wait until its caches are free for another sandbox."""
         self._closing.set()
         try:
             await asyncio.gather(*(process.stop() for process in self.launcher.running))
             if self._poll:
                 await self._poll
-                if self.protection.unreviewed:
-                    await in_thread(self.protection.poll, jobs=False)
+            await in_thread(self.protection.close)
         finally:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(UNMOUNT_SECONDS if for_good else None):
@@ -82,7 +125,7 @@ class SandboxInstance:
             self._commands -= 1
 
     async def _keep_polling(self) -> None:
-        while self._commands or self._jobs or self.protection.unreviewed:
+        while self.in_use or self.protection.unreviewed:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), POLL_SECONDS)
                 return
@@ -91,39 +134,48 @@ class SandboxInstance:
 
 async def open_instance(
     backends: list[Backend],
+    purpose: Purpose,
     workspace: Workspace,
     access: Access,
     temp_folder: TempFolder,
     *,
-    network: bool,
+    slot: int,
     warn: Callable[[str], None],
     failures: dict[str, str],
 ) -> SandboxInstance | None:
-    """A sandbox of the first backend that starts. Why the others did not goes into `failures`."""
+    """A sandbox of the first backend that starts. Why the others did not goes into `failures`.
+
+    Sandboxes that share a temporary folder at one time need different numbers as `slot`.
+    """
     loop = asyncio.get_running_loop()
 
     def warn_from_thread(text: str) -> None:
         loop.call_soon_threadsafe(warn, escape_surrogates(text))
 
-    policy = await in_thread(policy_for, workspace, access, network=network)
+    policy = await in_thread(
+        policy_for, workspace, access, network=purpose.network, read_only=purpose.read_only
+    )
     protection = await in_thread(Protection, workspace, access, policy, warn_from_thread)
     for backend in backends:
         try:
-            instance = await _start(backend, protection, temp_folder)
+            setup = await in_thread(set_up, backend, policy, temp_folder, slot)
+            launcher = await _start(backend, setup, protection, temp_folder)
         except (LaunchError, OSError) as error:
             failures[backend.name] = str(error)
         else:
-            return instance
+            return SandboxInstance(backend, purpose, setup, launcher, protection, temp_folder)
     return None
 
 
 async def _start(
-    backend: Backend, protection: Protection, temp_folder: TempFolder
-) -> SandboxInstance:
-    setup = await in_thread(set_up, backend, protection.policy, temp_folder)
+    backend: Backend, setup: Setup, protection: Protection, temp_folder: TempFolder
+) -> Launcher:
     launcher = Launcher(setup.prefix, setup.spec, temp_folder.spec({}))
     await asyncio.gather(launcher.ready(), in_thread(temp_folder.remove_abandoned))
     protection.by_name = backend.name == "seatbelt"
-    if backend.namespaces:
-        protection.mount_guard = MountGuard(launcher.handles, setup.mounts, temp_folder)
-    return SandboxInstance(backend, launcher, protection, setup.environment)
+    guard = MountGuard(launcher.handles, setup.mounts, temp_folder) if backend.namespaces else None
+    if guard and setup.late_mounts and not await in_thread(guard.add, setup.late_mounts):
+        await launcher.aclose()
+        raise LaunchError("overlays cannot be mounted here")
+    protection.mount_guard = guard
+    return launcher

@@ -23,14 +23,16 @@ _NEEDED = ("/run/current-system", "/run/opengl-driver", "/etc/resolv.conf")
 _PRECEDENCE = ("pin", "empty", "overlay", "write", "read", "hide")
 
 
-def mounts_for(policy: Policy, temp_folder: TempFolder, overlaid: list[str]) -> list[Mount]:
+def mounts_for(
+    policy: Policy, temp_folder: TempFolder, overlaid: list[str], slot: int
+) -> list[Mount]:
     """In the order to make them, over a read-only view of the host."""
     temporary = _replaceable(_TEMPORARY, policy)
     runtime = _replaceable((_RUNTIME,), policy)
     mounts = [("write", str(temp_folder.tmp), folder) for folder in temporary]
     mounts += [("empty", "", folder) for folder in runtime]
     mounts += [("read", path, path) for path in _kept_in_view(policy, temporary + runtime)]
-    mounts += [("overlay", str(temp_folder.layer(cache)), cache) for cache in overlaid]
+    mounts += [("overlay", str(temp_folder.layer(cache, slot)), cache) for cache in overlaid]
     mounts.append(("read", str(temp_folder.path), str(temp_folder.path)))
     own = [str(temp_folder.tmp), str(temp_folder.cache)]
     mounts += [("write", path, path) for path in (*own, *policy.writable)]

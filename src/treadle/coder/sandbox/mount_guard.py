@@ -6,10 +6,10 @@ whenever they save. So the table of mounts is checked, and what is missing is mo
 
 import functools
 import os
-import re
 import subprocess
 
 from treadle.coder.sandbox import layout
+from treadle.coder.sandbox.launcher.mounts import mount_points
 from treadle.coder.sandbox.policy import Policy, inside
 from treadle.coder.sandbox.process import START_SECONDS, interpreter_environment, launcher_argv
 from treadle.coder.sandbox.temp_folder import TempFolder
@@ -38,7 +38,7 @@ class MountGuard:
         if listing == self._listing:
             return []
         self._listing = listing
-        points = {_unescape(line.split(b" ")[4]) for line in listing.split(b"\n") if line}
+        points = set(mount_points(listing))
         lost = [mount for mount in self._made if mount[0] != "pin" and mount[2] not in points]
         # Pins are not listed by their own paths. One can go only with a mount below it.
         pins = [mount for mount in self._made if mount[0] == "pin"]
@@ -67,10 +67,6 @@ class MountGuard:
                 )
             except (OSError, subprocess.SubprocessError):
                 return False
-            self._made.update(mounts)
+            self._made.update(mount for mount in mounts if mount[0] != "overlay")
             self._listing = b""
         return True
-
-
-def _unescape(field: bytes) -> str:
-    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field))

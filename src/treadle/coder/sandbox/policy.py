@@ -26,16 +26,23 @@ class Policy(Struct, frozen=True, kw_only=True):
     watched: list[str] = []  # protected too, but by detection alone
     unreadable: list[str] = []
     network: bool = False
+    frozen: bool = False  # nothing is writable, as in plan mode
 
     def may_write(self, path: str) -> bool:
         return inside(path, self.writable)
 
 
-def policy_for(workspace: Workspace, access: Access, *, network: bool) -> Policy:
+def policy_for(
+    workspace: Workspace, access: Access, *, network: bool, read_only: bool = False
+) -> Policy:
     """It reads the disk, so call it in a thread."""
     shared, writable_in_shared = repositories.shared_git_folders(workspace.root)
     folders = [workspace.root, *access.writable_folders, *writable_in_shared]
     writable = list(dict.fromkeys(str(path) for path in folders if path.exists()))
+    unreadable = [str(path) for path in access.unreadable_paths(workspace)]
+    if read_only:
+        visible = [*writable, *map(str, shared)]
+        return Policy(writable=[], visible=visible, unreadable=unreadable, frozen=True)
     data = os.path.realpath(data_dir())
     if data_in_reach := inside(data, writable):
         os.makedirs(data, exist_ok=True)
@@ -51,7 +58,7 @@ def policy_for(workspace: Workspace, access: Access, *, network: bool) -> Policy
         read_only=[data] if data_in_reach else [],
         protected=[path for path in protected if path not in watched],
         watched=watched,
-        unreadable=[str(path) for path in access.unreadable_paths(workspace)],
+        unreadable=unreadable,
         network=network,
     )
 

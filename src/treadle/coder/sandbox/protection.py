@@ -1,5 +1,6 @@
 """Keeping one sandbox's protected and unreadable paths so, while the disk changes under it."""
 
+import math
 import os
 import threading
 import time
@@ -70,6 +71,17 @@ class Protection:
         with self._lock:
             self._upkeep(max(self._survey_pause, _SURVEY_SECONDS_WHILE_JOBS_RUN), jobs=jobs)
 
+    def survey(self) -> None:
+        """Close the paths that new rules cover, to jobs as well."""
+        with self._lock:
+            self._surveyed = -math.inf
+            self._upkeep(0, jobs=self.unreviewed)
+
+    def close(self) -> None:
+        """Review what the last jobs did. Call it when nothing runs any more."""
+        if self.unreviewed:
+            self.poll(jobs=False)
+
     def look_for_repositories(self) -> None:
         """Watch the nested repositories that have appeared, and report any that can run code."""
         with self._lock:
@@ -108,7 +120,7 @@ class Protection:
     def _survey(self) -> None:
         started = time.monotonic()
         self.policy = policy = policy_for(
-            self._workspace, self._access, network=self.policy.network
+            self._workspace, self._access, network=self.policy.network, read_only=self.policy.frozen
         )
         self._absent = self._absent_paths()
         missing = self.mount_guard.missing(policy) if self.mount_guard else []

@@ -14,9 +14,15 @@ _BASE = """\
 (allow signal process-info* (target same-sandbox))
 (allow sysctl-read user-preference-read pseudo-tty ipc-posix-sem ipc-posix-shm)
 (deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(allow sysctl-write (sysctl-name "kern.grade_cputype") (sysctl-name "kern.tcsm_enable"))
 (allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
+(allow iokit-get-properties)
 (allow mach-lookup
+  (global-name "com.apple.PowerManagement.control")
   (global-name "com.apple.bsd.dirhelper")
+  (global-name "com.apple.cfprefsd.agent")
+  (global-name "com.apple.cfprefsd.daemon")
+  (local-name "com.apple.cfprefsd.agent")
   (global-name "com.apple.system.logger")
   (global-name "com.apple.system.notification_center")
   (global-name "com.apple.system.opendirectoryd.libinfo")
@@ -28,6 +34,17 @@ _BASE = """\
 (allow file-write* file-ioctl
   (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
 (allow system-socket (socket-domain AF_UNIX))"""
+
+#: Apple's `mktemp` and `xcrun` write in the user's temporary folder, whatever $TMPDIR says.
+_APPLE_TEMPORARY = r"""(allow file-write*
+  (regex #"^/private/var/folders/[^/]+/[^/]+/T/(tmp\.|xcrun_db)"))"""
+
+#: Checking a server's certificate. The keychains' files stay unreadable.
+_CERTIFICATES = """\
+(allow mach-lookup
+  (global-name "com.apple.SecurityServer")
+  (global-name "com.apple.ocspd")
+  (global-name "com.apple.trustd.agent"))"""
 
 #: There are no network namespaces, so a command's own servers share loopback with the host's.
 _LOOPBACK = """\
@@ -41,8 +58,7 @@ _NETWORK = """\
 (allow mach-lookup
   (global-name "com.apple.SystemConfiguration.configd")
   (global-name "com.apple.SystemConfiguration.DNSConfiguration")
-  (global-name "com.apple.networkd")
-  (global-name "com.apple.trustd.agent"))"""
+  (global-name "com.apple.networkd"))"""
 
 
 def seatbelt_argv(policy: Policy, private: list[str]) -> list[str]:
@@ -59,7 +75,8 @@ def seatbelt_argv(policy: Policy, private: list[str]) -> list[str]:
     pins = [parent for path in closed for parent in parents_to_pin(path, policy)]
     lines = [
         _BASE,
-        _NETWORK if policy.network else _LOOPBACK,
+        _APPLE_TEMPORARY,
+        *([] if policy.frozen else [_NETWORK if policy.network else _LOOPBACK, _CERTIFICATES]),
         *rule("allow network-bind network-inbound network-outbound", "subpath", private),
         *rule("allow file-write*", "subpath", [*policy.writable, *private]),
         *rule("deny file-write*", "subpath", closed),

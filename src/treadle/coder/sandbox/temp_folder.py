@@ -1,11 +1,13 @@
-"""A sandbox's own folder: its temporary files, its caches and the launcher's launch spec."""
+"""A sandbox's own folder: its temporary files, its caches and the launcher's specs."""
 
 import contextlib
 import fcntl
+import itertools
 import marshal
 import os
 import shutil
 import stat
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +15,8 @@ from typing import Any
 
 PREFIX = "treadle-box-"
 _SURELY_LOCKED_AFTER = 60  # seconds
+#: A socket's path holds 104 bytes on macOS, and the user's own folder there would take 56.
+_PARENT = "/private/tmp" if sys.platform == "darwin" else None
 
 
 class TempFolder:
@@ -22,15 +26,15 @@ class TempFolder:
     """
 
     def __init__(self) -> None:
-        self.path = Path(os.path.realpath(tempfile.mkdtemp(prefix=PREFIX)))
+        self.path = Path(os.path.realpath(tempfile.mkdtemp(prefix=PREFIX, dir=_PARENT)))
         self._lock = os.open(self.path, os.O_RDONLY)
         with contextlib.suppress(OSError):  # some network file systems have no locks
             fcntl.flock(self._lock, fcntl.LOCK_EX)
         self.tmp = self.folder("tmp")
         self.cache = self.folder("cache")
         self.stage = self.folder("stage")  # stays empty, to be mounted on
-        self._count = 0
-        self._layers: dict[str, str] = {}
+        self._numbers = itertools.count()
+        self._layers: dict[tuple[str, int], str] = {}
 
     @property
     def intact(self) -> bool:
@@ -45,9 +49,9 @@ class TempFolder:
             (self.path / name).mkdir(parents=True)
         return self.path / name
 
-    def layer(self, cache: str) -> Path:
-        """Where an overlay keeps the changes to `cache`."""
-        name = self._layers.setdefault(cache, f"layer-{len(self._layers)}")
+    def layer(self, cache: str, slot: int) -> Path:
+        """Where an overlay keeps the changes to `cache`. Two overlays cannot share one."""
+        name = self._layers.setdefault((cache, slot), f"layer-{len(self._layers)}")
         self.folder(f"{name}/upper")
         _remove_tree(str(self.path / name / "work"))  # a volatile overlay refuses a used one
         return self.folder(f"{name}/work").parent
@@ -69,8 +73,7 @@ class TempFolder:
 
     def spec(self, content: Any) -> str:
         """Store something for the launcher to read, and return its path."""
-        self._count += 1
-        path = self.path / f"orders-{self._count}"
+        path = self.path / f"spec-{next(self._numbers)}"
         path.write_bytes(marshal.dumps(content))
         return str(path)
 

@@ -82,23 +82,27 @@ def _obey(control: int, groups: list[int]) -> bool:
 
 def _servers() -> list[bytes]:
     """The TCP addresses that the command's processes listen on."""
-    listening = {**_listening("tcp"), **_listening("tcp6")}
+    sockets = listening()
     found = set()
-    for pid in process_tree.descendants() if listening else ():
+    for pid in process_tree.descendants() if sockets else ():
         try:
             names = os.listdir(f"/proc/{pid}/fd")
         except OSError:
             continue
         for name in names:
             try:
-                found.add(listening.get(os.readlink(f"/proc/{pid}/fd/{name}"), b""))
+                found.add(sockets.get(os.readlink(f"/proc/{pid}/fd/{name}"), b""))
             except OSError:
                 continue
     return sorted(filter(None, found))
 
 
-def _listening(table: str) -> dict[str, bytes]:
+def listening() -> dict[str, bytes]:
     """Each listening socket of this network, by the name that it has in /proc/PID/fd."""
+    return _listening_in("tcp") | _listening_in("tcp6")
+
+
+def _listening_in(table: str) -> dict[str, bytes]:
     sockets = {}
     try:
         with open(f"/proc/self/net/{table}", "rb") as rows:

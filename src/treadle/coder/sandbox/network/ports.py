@@ -1,0 +1,75 @@
+"""Loopback ports, joined between sandboxes and the user's machine."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterable, Mapping
+
+from treadle.coder.sandbox.launcher import supervisor, wire
+from treadle.coder.sandbox.network.sockets import LOOPBACK, Listener, Loopback, Stream, relay
+from treadle.coder.sandbox.process import Server
+
+#: Variables whose loopback URL is a service that a command will use, rather than start.
+_SERVICE_VARIABLE = r"(?i)index|registr|goproxy|mirror|repo|database|redis|_dsn"
+_LOOPBACK_URL = r"\w://(?:[^\s/@]*@)?(?:localhost|127\.0\.0\.1|\[::1\]):(\d{1,5})\b"
+_ANY_ADDRESS = ("0.0.0.0", "::")
+
+
+class Forwarding:
+    """Ports of one network that lead to servers in another."""
+
+    def __init__(self, network: Loopback) -> None:
+        self._network = network
+        self._listeners: dict[int, tuple[Loopback, Listener]] = {}
+
+    async def update(self, wanted: Mapping[int, Loopback]) -> None:
+        """Lead each port to the same one in its network, and free the rest.
+
+        A port that is in use here is left to its server.
+        """
+        for port, (target, listener) in list(self._listeners.items()):
+            if wanted.get(port) is not target:
+                listener.close()
+                del self._listeners[port]
+        for port in wanted.keys() - self._listeners.keys():
+            with contextlib.suppress(OSError):
+                handle = functools.partial(forward, wanted[port], port, LOOPBACK)
+                self._listeners[port] = (wanted[port], await self._network.listen(port, handle))
+
+    def close(self) -> None:
+        """Free all its ports."""
+        while self._listeners:
+            self._listeners.popitem()[1][1].close()
+
+
+async def forward(network: Loopback, port: int, hosts: Iterable[str], client: Stream) -> None:
+    """Join a client to the server at this port."""
+    await relay(client, await network.connect(port, list(hosts)))
+
+
+async def publish(user: Loopback, sandbox: Loopback, port: int, hosts: list[str]) -> Listener:
+    """Offer a sandbox's server on the user's loopback: at its own port, or else at a free one."""
+    handle = functools.partial(forward, sandbox, port, hosts)
+    try:
+        return await user.listen(port, handle)
+    except OSError:
+        return await user.listen(0, handle)
+
+
+def by_port(servers: Iterable[Server]) -> dict[int, list[str]]:
+    """The addresses at which each port answers."""
+    ports: dict[int, list[str]] = {}
+    for host, port in servers:
+        ports.setdefault(port, []).extend(LOOPBACK if host in _ANY_ADDRESS else [host])
+    return ports
+
+
+def users_ports() -> set[int]:
+    """The ports that servers listen on outside the sandbox. It reads /proc, so use a thread."""
+    return {wire.SERVER.unpack(server)[1] for server in supervisor.listening().values()}
+
+
+def named_ports(command: str, environment: Mapping[str, str]) -> set[int]:
+    """The ports of the loopback URLs in a command line, and in its variables for services."""
+    values = [text for name, text in environment.items() if re.search(_SERVICE_VARIABLE, name)]
+    return {int(port) for text in (command, *values) for port in re.findall(_LOOPBACK_URL, text)}
