@@ -7,7 +7,7 @@ import stat
 from pathlib import Path
 
 from tests.support.sessions import scripted_session, write
-from tests.support.terminal import BACKSPACE, DOWN, ENTER, ESC, IDLE, LEFT, TAB, UP, ctrl, pasted
+from tests.support.terminal import BACKSPACE, DOWN, ENTER, IDLE, LEFT, TAB, UP, ctrl, pasted
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -92,17 +92,19 @@ async def test_the_manual_lists_every_command(project):
 def test_a_shell_command_is_the_users_own_and_the_model_is_told(start, model, project):
     terminal = start()
     terminal.enter("!echo $((6 * 7)) | tee mine; exit 2")
-    terminal.wait_for("│ 42", "│ exit code 2", IDLE)
+    terminal.wait_for("\n42\n  exit code 2", IDLE)
     terminal.enter("!echo $((7 * 7)); sleep 600")
-    terminal.wait_for("│ 49")
-    terminal.enter("Why?")
-    terminal.wait_for("queued: Why?")
-    terminal.send(ESC)
-    terminal.wait_for("│ interrupted", "> Why?")
+    terminal.wait_for("\n49")
+    terminal.send(ctrl("c"))
+    terminal.wait_for("exit code 130", IDLE)
+    terminal.enter("!echo $((8 * 8)); until test -e go; do sleep .05; done")
+    terminal.wait_for("\n64")
+    terminal.enter("Why?")  # typed ahead, and never read by the command
+    terminal.wait_for("\nWhy?")
     assert not model.requests
 
-    terminal.send(ENTER)
-    terminal.wait_for("● done", IDLE)
+    (project / "go").touch()
+    terminal.wait_for("> Why?", "● done", IDLE)
     assert "(exit code 2):\n$ echo $((6 * 7)) | tee mine; exit 2\n42" in str(sent(model))
     terminal.enter("/undo")
     terminal.enter("/quit")

@@ -280,6 +280,10 @@ class CodingSession:
     async def clear(self) -> None:
         """Start a new, empty context."""
         self.require_idle()
+        await self.empty_context()
+
+    async def empty_context(self) -> None:
+        """As `clear`, for a turn wrapper to call between two runs."""
         self.conversation = conversation = self.conversation.copy()
         conversation.new_context([])
         conversation.state = {}
@@ -459,7 +463,7 @@ class _FollowChoice(Inbox):
         self._session = session
 
     async def take(self, ctx: RunContext) -> list[Block]:
-        self.runner.provider = ctx.provider = self._session.models.get()
+        ctx.provider = self._session.models.get()
         self.runner.effort = self._session.effort
         return []
 

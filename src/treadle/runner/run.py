@@ -171,7 +171,7 @@ class Run:
     async def request(self) -> Reply | None:
         """Ask the model, and store its reply. None if an output guard blocked that."""
         conversation = self.conversation
-        provider = self.lineup.provider
+        provider = self.ctx.provider or self.lineup.provider  # an inbox may have changed it
         request = self._next_request()
         self.ctx.budget.count_round()
         await self.emit(events.RequestStart(provider.name))

@@ -17,6 +17,7 @@ from treadle.tui.lines import (
     duration,
     fit,
     fold,
+    hang,
     indent,
     one_line,
     plain,
@@ -26,6 +27,8 @@ from treadle.tui.lines import (
 
 OUTPUT_ROWS = 4
 DIFF_LINES = 24
+MAX_COMMAND_ROWS = 24
+RUNNING_COMMAND_ROWS = 4
 MAX_LIVE_CHARACTERS = 50_000
 GUTTER = ("  │ ", "rule")
 
@@ -95,15 +98,15 @@ def headline(mark: Part, title: str, subject: str, note: Text, width: int) -> Te
 def running_rows(call: Call, mark: str, width: int, output_rows: int = OUTPUT_ROWS) -> Rows:
     seconds = time.monotonic() - call.started
     note = Text(duration(seconds) if seconds >= 2 else "", "muted")
-    head = headline((mark, "accent"), call.title, call.subject, note, width)
+    head = _head((mark, "accent"), call, note, width, RUNNING_COMMAND_ROWS)
     lines = _output_lines(call.output[-4000:])[-output_rows:] if output_rows else []
-    return [head, *indent((fit(plain(line, "muted"), width - 4) for line in lines), GUTTER)]
+    return [*head, *indent((fit(plain(line, "muted"), width - 4) for line in lines), GUTTER)]
 
 
 def finished_rows(call: Call, width: int, remark: str = "") -> Rows:
     head = _finished_head(call, width, remark)
     if isinstance(diff := call.details.get("diff"), str) and not call.failed:
-        return [head, *diff_rows(diff, width, limit=DIFF_LINES)]
+        return [*head, *diff_rows(diff, width, limit=DIFF_LINES)]
     if (
         call.view.kind == "execute"
         and not call.input.get("background")
@@ -114,12 +117,12 @@ def finished_rows(call: Call, width: int, remark: str = "") -> Rows:
         hidden = len(lines) - limit if len(lines) > limit + 1 else 0
         body = [plain(line, "muted") for line in lines[hidden:]]
         body[:0] = [Text(f"… {hidden:,} earlier lines (ctrl+o)", "muted")] if hidden else []
-        return [head, *indent((fit(each, width - 4) for each in body), GUTTER)]
+        return [*head, *indent((fit(each, width - 4) for each in body), GUTTER)]
     if call.failed:
         why = wrap(plain(call.output[:1000].strip(), "muted"), width - 4)
         more = [Text("… (ctrl+o)", "muted")] if why[OUTPUT_ROWS:] else []
-        return [head, *indent(why[:OUTPUT_ROWS] + more, GUTTER)]
-    return [head]
+        return [*head, *indent(why[:OUTPUT_ROWS] + more, GUTTER)]
+    return head
 
 
 def full_rows(call: Call, width: int) -> Rows:
@@ -141,7 +144,7 @@ def whole_output(output: str, width: int, margin: Part = GUTTER) -> Rows:
     return indent((piece for line in lines for piece in fold(plain(line), room)), margin)
 
 
-def _finished_head(call: Call, width: int, remark: str) -> Text:
+def _finished_head(call: Call, width: int, remark: str) -> Rows:
     notes = [remark] if remark else []
     if code := call.details.get("exit_code"):
         notes.append(f"exit {code}")
@@ -154,7 +157,24 @@ def _finished_head(call: Call, width: int, remark: str) -> Text:
     diff = call.details.get("diff")
     note = diff_stat(diff) if isinstance(diff, str) else Text(one_line(" · ".join(notes)), "muted")
     mark = ("✗", "bad") if call.failed else ("✓", "good")
-    return headline(mark, call.title, call.subject, note, width)
+    return _head(mark, call, note, width)
+
+
+def _head(mark: Part, call: Call, note: Text, width: int, limit: int = MAX_COMMAND_ROWS) -> Rows:
+    """One row, unless it is a command that does not fit: what ran must be there to read."""
+    whole = row(mark, " ", (call.title, "bold"), " ", one_line(call.subject, width * 4))
+    if call.view.kind != "execute" or whole.cell_len + note.cell_len + 2 <= width:
+        return [headline(mark, call.title, call.subject, note, width)]
+    start = row(mark, " ", (call.title, "bold"), " ")
+    command = plain(call.view.subject.strip()[: limit * width * 2])
+    rows = wrap(command, width - start.cell_len)
+    if len(rows) > limit or len(call.view.subject.strip()) > limit * width * 2:
+        rows[limit - 1 :] = [Text("… (ctrl+o)", "muted")]
+    if note.plain and start.cell_len + rows[-1].cell_len + note.cell_len + 2 <= width:
+        rows[-1] = row(rows[-1], "  ", note)
+    elif note.plain:
+        rows.append(fit(note, width - start.cell_len))
+    return hang(start, rows)
 
 
 def _output_lines(output: str) -> list[str]:

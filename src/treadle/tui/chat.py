@@ -1,36 +1,36 @@
 """One session on the screen: carrying out what the person enters."""
 
 import asyncio
+import functools
 from collections.abc import Coroutine
+from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
-from rich.text import Text
 
 from treadle import llm
 from treadle.coder import CodingSession
 from treadle.coder.command import Answer, Command, split_command
+from treadle.coder.follow_ups import FollowUps
 from treadle.coder.models import NoModelError
+from treadle.coder.parallel import Presence
 from treadle.coder.session import SessionChanged
-from treadle.coder.shell import Shell
 from treadle.coder.turn import Turn
 from treadle.errors import TreadleError, describe_error
-from treadle.llm.text import clip
 from treadle.runner import events
-from treadle.tools import CallView
 from treadle.tui import messages
-from treadle.tui.calls import GUTTER, Call, whole_output
 from treadle.tui.dialogs import Picker, paragraph
 from treadle.tui.diffs import diff_rows
 from treadle.tui.display import Display
+from treadle.tui.external_editor import edit_file
 from treadle.tui.help import help_rows
 from treadle.tui.home import Home
 from treadle.tui.lines import INDENT, Rows, hints, indent, rule
+from treadle.tui.own_commands import copy_command, run_own_command
 from treadle.tui.replay import replay
 
 T = TypeVar("T")
 
-MAX_NOTE_CHARACTERS = 20_000
 #: Stopping these halfway would leave some files put back and others not.
 _UNINTERRUPTIBLE = ("undo", "redo", "rewind")
 
@@ -48,7 +48,11 @@ class Chat:
         self._ended: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._turn: asyncio.Task[None] | None = None
         self._job: asyncio.Task[Any] | None = None  # a command that Esc may stop
+        self._follow_ups = session.get(FollowUps)
+        self._follow_ups.automatic = False  # they are entered here, like anything that is typed
+        copy = functools.partial(copy_command, session, display)
         session.commands |= {
+            "copy": Command("copy", "Copy the last reply, or its code", copy, "[N | all]", True),
             "help": Command("help", "List the commands and keys", self._help, while_busy=True),
             "connect": Command("connect", "Set up a model provider", self._connect),
             "quit": Command("quit", "Leave Treadle", self._quit, while_busy=True),
@@ -61,9 +65,16 @@ class Chat:
         display = self._display
         session.subscribe(self._on_event)
         display.base = self.home
+        display.name = self._name()
+        display.notifies = session.settings.terminal.notify
+        if session.settings.terminal.title:
+            display.state = lambda: "Working" if self.working else "Ready"
         if opening.reopen:
             news = messages.notice(opening.text, "info", display.width) if opening.text else []
             display.print([rule(display.width), *news])
+        if session.options.worktree:
+            place = messages.short_path(session.workspace.root)
+            self._feed.notify(f"Working in the worktree {place}\n/merge brings its work back.")
         replay(session, self._feed, display)
         self.home.composer.editor.insert(opening.draft)
         for notice in session.take_notices():
@@ -118,10 +129,15 @@ class Chat:
 
     def _on_event(self, event: llm.Event) -> None:
         self._feed.on_event(event)
+        if event.type == "queue_changed":
+            self._arrived.set()
         if isinstance(event, events.Done | SessionChanged):
             self._update_footer()
         elif isinstance(event, events.UsageReport) and not event.agent:
             self._display.spawn(self.home.footer.update_window())
+
+    def _name(self) -> str:
+        return self._session.get(Presence).name or self._session.workspace.root.name
 
     def _update_footer(self) -> None:
         self._display.spawn(self.home.footer.update())
@@ -131,10 +147,7 @@ class Chat:
     async def _work(self) -> None:
         """Entries are taken in order. Only a turn runs beside the later ones."""
         while True:
-            while not self._entered:
-                self._arrived.clear()
-                await self._arrived.wait()
-            text = self._entered.popleft()
+            text = await self._next_entry()
             if self._session.turn and self._session.turn.cancel.cancelled:
                 await self._session.wait_idle()
             try:
@@ -143,7 +156,17 @@ class Chat:
                 self._fail(error, text)
             finally:
                 self._feed.doing = ""
+                self._display.name = self._name()
                 self._display.refresh()
+
+    async def _next_entry(self) -> str:
+        """What the person entered, or else a follow-up that is due."""
+        while not self._entered:
+            if not self._in_turn and (follow_up := self._follow_ups.take()):
+                return follow_up.text
+            self._arrived.clear()
+            await self._arrived.wait()
+        return self._entered.popleft()
 
     async def _enter(self, text: str) -> None:
         if command := self._session.command_in(text):
@@ -179,6 +202,7 @@ class Chat:
                 self._fail(error, text)
 
         self._turn = self._display.spawn(run())
+        self._turn.add_done_callback(lambda _: self._arrived.set())
         await asyncio.sleep(0)  # so that the session is busy by the next entry
 
     async def _command(self, name: str, arguments: str | None) -> None:
@@ -192,55 +216,30 @@ class Chat:
             if not answer.choices:
                 break
             title, _, rest = answer.text.partition("\n")
-            if len(title) + 6 > display.width or rest:
+            if len(title) + 6 > display.width:
                 title = f"/{name}"
                 rest = answer.text
-            arguments = await display.ask(Picker(display, title, answer.choices, paragraph(rest)))
+            body = paragraph(rest)
+            picker = Picker(display, title, answer.choices, body, multiple=answer.multiple)
+            arguments = await display.ask(picker)
         else:
             display.print(hints("Cancelled.", width=display.width))
             return
         if answer.reopen:
             self.leave(answer)
             await asyncio.Future()  # later entries are for the next session
+        if answer.edit:
+            await edit_file(Path(answer.edit), display)
         self._show(answer)
         if answer.turn:
             await self._start(answer.turn)
 
     async def _shell(self, command: str) -> None:
-        """The person's own command: unconfined, outside any turn, and so beyond undo."""
-        session = self._session
-        feed = self._feed
-        display = self._display
-        session.require_idle()
-        display.print(messages.said(command, display.width, ("! ", "shell")))
-        feed.running["!"] = call = Call(CallView("execute", "Bash", command), {"command": command})
-        feed.calls.append(call)
-        feed.begin("Running")
-
-        def on_output(text: str) -> None:
-            call.add_output(text)
-
-        shell = session.get(Shell)
-        work = shell.run(
-            command, session.workspace, timeout=None, sandbox=False, on_output=on_output
-        )
-        try:
-            finished = await self._perform(work, interruptible=True)
-        finally:
-            feed.running.pop("!", None)
-        outcome = f"exit code {finished.exit_code}" if finished else "interrupted"
-        call.end(
-            finished.output if finished else call.output,
-            "ok" if outcome == "exit code 0" else "failed",
-        )
-        rows = whole_output(call.output, display.width)
-        if call.failed or not rows:
-            status = Text(outcome, "bad") if call.failed else Text("no output", "muted")
-            rows += indent([status], GUTTER)
-        display.print(rows, joined=True)
-        output = clip(call.output, MAX_NOTE_CHARACTERS)
-        session.note(f"The user ran this command ({outcome}):\n$ {command}\n{output}".rstrip())
-        await session.save()
+        self._feed.begin("Running")
+        work = run_own_command(self._session, self._display, command)
+        if call := await self._perform(work, interruptible=True):
+            self._feed.calls.append(call)
+        self._update_footer()  # it may have switched branches
 
     async def _perform(self, work: Coroutine[Any, Any, T], *, interruptible: bool) -> T | None:
         """None if Esc stopped it. What may not be interrupted also holds up leaving."""

@@ -34,7 +34,7 @@ class Children:
         child = self._children.setdefault(agent, _Child())
         match event:
             case events.UserMessage(message):
-                child.prompt = child.prompt or own_words(message)
+                child.prompt = child.prompt or own_words(message).strip().partition("\n")[0]
             case events.ToolStart(call_id):
                 child.calls += 1
                 child.latest = child.open_calls[call_id] = Call.of(event)
@@ -54,6 +54,10 @@ class Children:
         child = self._children.setdefault(agent, _Child())
         child.background = any(task.id == agent for task in tasks)
         return agent if child.background else count(child.calls, "call")
+
+    def label(self, agent: str, text: str) -> None:
+        """Show `text` on a child's row, in place of its prompt."""
+        self._children.setdefault(agent, _Child()).prompt = text
 
     def is_background(self, agent: str) -> bool:
         return self._children[agent].background

@@ -102,7 +102,8 @@ class Composer:
         frame = self.editor.render(width - 2, height)
         if not text:
             idle = "Ask anything" + " · @ files · / commands · ? keys" * (width >= 50)
-            frame.rows = [Text("Type to steer" if self._session.busy else idle, "muted")]
+            busy = "Type to steer" + " · tab queues for after the turn" * (width >= 50)
+            frame.rows = [Text(busy if self._session.busy else idle, "muted")]
         elif text.endswith(" ") and (typed := split_command(text)) and not typed[1]:
             command = self._session.commands.get(typed[0])
             frame.rows[-1] = row(

@@ -54,7 +54,8 @@ class Display:
         self.base: View | None = None
         self.abort: Callable[[], object] | None = None  #: while set, this is what Ctrl+C does
         self.lent = False  #: another program has the terminal
-        self.title: Callable[[], str] | None = None  #: gives the terminal's title at each frame
+        self.name = ""  #: of the session, for the title and notifications
+        self.state: Callable[[], str] | None = None  #: while set, the title shows what it gives
         self.notifies = False  #: a desktop notification comes with the bell
         self._terminal = terminal
         self._screen = Screen(terminal.write)
@@ -106,7 +107,7 @@ class Display:
         if news and self.notifies:
             from treadle.tui.desktop import notify
 
-            self.spawn(notify(news, self._terminal.write))
+            self.spawn(notify(f"{self.name}: {news}", self._terminal.write))
 
     async def copy(self, text: str) -> bool:
         """Put text on the clipboard. False if only the terminal can know whether that worked."""
@@ -169,8 +170,9 @@ class Display:
         self._painted = asyncio.get_running_loop().time()
         if self.lent or self._closed:
             return
-        if self.title:
-            self._terminal.show_title(one_line(self.title(), 120))
+        if self.state:
+            state = "Needs you" if self.asking else self.state()
+            self._terminal.show_title(f"{state} · {one_line(self.name, 60)} · Treadle")
         size = self._terminal.size
         dialog = self._front()
         self._arm(dialog)

@@ -7,21 +7,25 @@ from rich.text import Text
 
 from treadle import llm
 from treadle.coder import CodingSession
+from treadle.coder.follow_ups import FollowUps
 from treadle.coder.undo import FilesChanged
 from treadle.runner import events
 from treadle.tools import CallView, RunContext
 from treadle.tui import messages
-from treadle.tui.calls import OUTPUT_ROWS, Call, finished_rows, headline, running_rows
+from treadle.tui.calls import OUTPUT_ROWS, Call, finished_rows, running_rows
 from treadle.tui.children import Children
 from treadle.tui.display import Display, spinner
-from treadle.tui.lines import Rows, count, duration, indent, one_line, row, wrap
+from treadle.tui.jobs import job_rows
+from treadle.tui.lines import Rows, count, duration, flow, hints, indent, one_line, row, wrap
 from treadle.tui.reply import Reply
 from treadle.tui.screen import Frame
 
 MAX_REMEMBERED_CALLS = 100
 BELL_SECONDS = 20  # after a turn this long, the person has probably looked away
 QUICK_SECONDS = 0.2  # a command that ends sooner shows no spinner
+JOB_SECONDS = 0.5  # between looks at what background jobs have printed
 LIVE_TODOS = 6
+LIVE_FOLLOW_UPS = 4
 THINKING_ROWS = 3
 
 
@@ -73,16 +77,15 @@ class Feed:
             rows = calls
             calls = []
         children = self._children.rows(mark, width)
-        jobs = [
-            headline(("◌", "accent"), task.id, task.description, Text("running", "muted"), width)
-            for task in self._session.tasks.running
-            if task.kind == "command"
-        ]
+        jobs = job_rows(self._session, width)
         unsent = [block.text for block in self.queued] + list(self.entered if self.doing else ())
         queued = [Text(f"↳ queued: {one_line(text)}", "muted") for text in unsent]
+        queued += self._follow_up_rows(width)
         for section in (calls, children + jobs, self._status_rows(mark, width), queued):
             rows = [*rows, Text(), *section] if section else rows
         animated = self._session.busy or bool(self.doing or children)
+        if jobs:
+            self._display.refresh(JOB_SECONDS)
         return Frame(rows[-height:] if height > 0 else [], animated=animated)
 
     def _status_rows(self, mark: str, width: int) -> Rows:
@@ -91,8 +94,19 @@ class Feed:
             return []
         phase = self._phase if self._session.busy else self.doing
         note = f"  {duration(seconds)} · esc to interrupt"
-        status = row((f"{mark} {phase}…", "accent"), (note, "muted"))
-        return [status, *messages.checklist(self._todos, width, LIVE_TODOS)]
+        rows = [row((f"{mark} {phase}…", "accent"), (note, "muted"))]
+        if any(call.view.kind in ("execute", "delegate") for call in self.running.values()):
+            rows = flow([*rows, Text("ctrl+b to background", "muted")], width)
+        return [rows[0], *indent(rows[1:]), *messages.checklist(self._todos, width, LIVE_TODOS)]
+
+    def _follow_up_rows(self, width: int) -> Rows:
+        queue = self._session.get(FollowUps)
+        state = "held" if queue.held else "next"
+        shown = queue.items[:LIVE_FOLLOW_UPS]
+        rows = [Text(f"↳ {state}: {one_line(item.text)}", "muted") for item in shown]
+        more = len(queue.items) - len(shown)
+        keys = (f"{more} more" * bool(more), "↑ edit", "/queue send" if queue.held else "/queue")
+        return rows + hints(*keys, width=width) if rows else []
 
     def _on_model_event(self, event: llm.Event) -> None:
         match event:
@@ -133,6 +147,10 @@ class Feed:
                 self._show_steering([block for block in self.queued if block in message.blocks])
             case _ if event.type == "attempt":
                 self._check_passed = getattr(event, "passed", None) is True
+            case _ if event.type == "best_of":
+                for attempt in getattr(event, "race").attempts:  # noqa: B009
+                    if attempt.agent and attempt.state == "running":
+                        self._children.label(attempt.agent, attempt.model)
             case events.Compacted(messages_before=before, messages_after=after):
                 self.notify(f"Compacted the conversation: {count(before, 'message')} to {after}.")
             case FilesChanged():
@@ -147,7 +165,7 @@ class Feed:
                     self._show_steering(self.queued[:])  # a hook stopped it, or rewrote it
                 display.print(messages.ending(event, display.width))
                 if event.reason != "cancelled" and time.monotonic() - self._started > BELL_SECONDS:
-                    display.bell()
+                    display.bell(one_line(event.error or event.text) or "The turn has ended.")
 
     def _on_child_event(self, event: llm.Event, agent: str) -> None:
         if isinstance(event, events.Notice):

@@ -2,12 +2,11 @@
 
 import asyncio
 import contextlib
-import subprocess
-from pathlib import Path
 
 from rich.text import Text
 
 from treadle.coder import CodingSession
+from treadle.coder.parallel import current_branch
 from treadle.coder.sandbox import Sandbox
 from treadle.errors import TreadleError
 from treadle.tui.lines import INDENT, Rows, fit, flow, indent, one_line, row
@@ -26,7 +25,7 @@ class Footer:
     async def update(self) -> None:
         """Look up what is too slow to know at each frame."""
         session = self._session
-        self._branch = await asyncio.to_thread(_branch, session.project.root)
+        self._branch = one_line(await asyncio.to_thread(current_branch, session.workspace.root))
         self._sandboxed = await session.get(Sandbox).confines()
 
     async def update_window(self) -> None:
@@ -73,17 +72,3 @@ class Footer:
         if self._branch:
             parts.append(fit(Text(self._branch, "muted"), min(room, 30)))
         return parts
-
-
-def _branch(root: Path) -> str:
-    for question in (["symbolic-ref", "--short", "HEAD"], ["rev-parse", "--short", "HEAD"]):
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            answer = subprocess.check_output(
-                ["git", *question],
-                cwd=root,
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                timeout=5,
-            )
-            return one_line(answer.decode(errors="replace"))
-    return ""

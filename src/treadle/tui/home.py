@@ -7,12 +7,17 @@ from typing import Protocol
 from rich.text import Text
 
 from treadle.coder import CodingSession
+from treadle.coder.agents import Agents
 from treadle.coder.config import Mode
+from treadle.coder.follow_ups import FollowUps
+from treadle.coder.shell import Shell
+from treadle.errors import TreadleError
 from treadle.tui.composer import Composer
 from treadle.tui.display import Display, View
 from treadle.tui.feed import Feed
 from treadle.tui.footer import Footer
 from treadle.tui.help import key_rows
+from treadle.tui.jobs import job_viewer
 from treadle.tui.keys import Key
 from treadle.tui.lines import INDENT
 from treadle.tui.screen import Frame
@@ -67,6 +72,14 @@ class Home(View):
             self._display.spawn(self._next_mode())
         elif key.name == "c-o" and self.feed.calls:
             self._display.ask(Viewer(self._display, self.feed.calls))
+        elif key.name == "c-t" and (viewer := job_viewer(self._session, self._display)):
+            self._display.ask(viewer)
+        elif key.name == "c-b" and self._send_to_background():
+            return
+        elif key.name == "tab" and self._session.busy and self._may_queue():
+            self._queue_what_is_typed()
+        elif key.name == "up" and empty and (queue := self._session.get(FollowUps)).items:
+            self.composer.restore(f"/queue {queue.drop(queue.items[-1].id).text}")
         elif key == Key("text", "?") and empty and not showed_keys:
             self._showing_keys = True
         else:
@@ -85,6 +98,24 @@ class Home(View):
         activity = self.feed.render(width, height - len(box.rows) - 1)
         box.animated = activity.animated or waits > 0
         return box.below([*activity.rows, Text()])
+
+    def _send_to_background(self) -> bool:
+        """False if the turn waits for nothing, and then Ctrl+B moves the cursor as usual."""
+        session = self._session
+        # A subagent's own commands stay in its foreground: it is the subagent that moves.
+        commands = [session.get(Shell).send_to_background(call) for call in self.feed.running]
+        return session.get(Agents).send_to_background() or any(commands)
+
+    def _may_queue(self) -> bool:
+        return bool(self.composer.editor.text.strip()) and not self.composer.completion.offers
+
+    def _queue_what_is_typed(self) -> None:
+        text = self.composer.take()
+        try:
+            self._session.get(FollowUps).add(text.removeprefix("/queue "))
+        except TreadleError as error:
+            self.feed.notify(str(error), "error")
+            self.composer.restore(text)
 
     def _leaves_insert_mode(self) -> bool:
         """With Vim's keys Esc does that first, unless there is only a turn to interrupt."""

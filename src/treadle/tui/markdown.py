@@ -28,6 +28,12 @@ def parse(source: str) -> list[Node]:
     return [item for b in blocks for item in (b.children if b.type.endswith("_list") else [b])]
 
 
+def code_blocks(source: str) -> list[str]:
+    """The text of each block of code, also of those in lists and quotes."""
+    blocks = (token for token in _PARSER.parse(source) if token.type in ("fence", "code_block"))
+    return [block.content.removesuffix("\n") for block in blocks]
+
+
 def render(node: Node, width: int) -> Rows:
     width = max(width, 8)
     match node.type:

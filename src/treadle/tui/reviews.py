@@ -7,6 +7,7 @@ from collections.abc import Callable
 from rich.text import Text
 
 from treadle.coder.command import Choice
+from treadle.coder.plans import approve_in_fresh_context
 from treadle.llm import Json
 from treadle.llm.text import escape_controls
 from treadle.review import Review, Reviewer, ReviewRequest
@@ -32,7 +33,7 @@ class TerminalReviewer(Reviewer):
 
     async def review(self, request: ReviewRequest) -> Review:
         """Requests that come together are asked in turn."""
-        self._display.bell()
+        self._display.bell(_title(request, self.view_call(request.action, request.payload)))
         review = None
         again = False
         while review is None:
@@ -53,11 +54,19 @@ class TerminalReviewer(Reviewer):
             colour="accent" if "plan" in request.details else colour,
         )
         picker.armed = again
+        picker.urgent = True
         match await self._display.ask(picker, first=again):
             case "once":
                 return request.approve()
             case "always":
                 return request.approve(always=True)
+            case "fresh":
+                return approve_in_fresh_context(request)
+            case "note":
+                what = paragraph("Say what it should keep in mind as it works.", "muted")
+                question = Question(self._display, "Approve with a note", what)
+                note = await self._display.ask(question, first=True)
+                return None if note is None else request.approve(note.strip())
             case "edit":
                 return await self._edit(request)
             case "deny":
@@ -111,7 +120,9 @@ def _choices(request: ReviewRequest) -> list[Choice]:
     if "plan" in request.details:
         return [
             Choice("once", "Approve"),
+            Choice("note", "Approve, with a note"),
             Choice("edit", "Edit, then approve"),
+            Choice("fresh", "Approve, and start from a fresh context"),
             Choice("deny", "Keep planning, and say what to change"),
         ]
     rule = request.details.get("rule")

@@ -23,6 +23,9 @@ else:
 
 __all__ = ["Attempt", "BestOf", "Race", "RaceChanged", "install", "parse_models"]
 
+#: The turn is recorded for undo, and each attempt runs the check by itself.
+NEEDS = ("agents", "undo", "until")
+BEFORE = ("until",)
 MAX_ATTEMPTS = 16
 HINT = 'N|MODEL,MODEL [--first-pass] "COMMAND" TASK'
 

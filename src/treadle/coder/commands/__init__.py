@@ -22,7 +22,7 @@ async def install(session: CodingSession) -> None:
         Command("mode", "Choose what runs without asking", general.mode, "[mode]", while_busy=True),
         Command("cost", "Show this session's tokens and cost", general.cost, while_busy=True),
         Command("clear", "Empty the context, in the same session", general.clear),
-        Command("tasks", "List background work", general.tasks, "[stop ID]", while_busy=True),
+        Command("tasks", "List background work", general.tasks, "[ID | stop ID]", while_busy=True),
         Command(
             "btw", "Ask a side question, outside the history", aside, "QUESTION", while_busy=True
         ),

@@ -3,10 +3,12 @@
 from treadle.coder.command import Answer, Choice
 from treadle.coder.config import Mode
 from treadle.coder.session import CodingSession
+from treadle.coder.shell import Job
 from treadle.coder.turn import Turn
 from treadle.errors import ConfigError
 from treadle.llm import Text
 
+TASK_OUTPUT_LINES = 30
 MODES: dict[Mode, str] = {
     "default": "Edits and commands run unasked while a sandbox works",
     "accept-edits": "As default, and edits run unasked even with no sandbox",
@@ -68,7 +70,19 @@ class GeneralCommands:
             case ["stop", task_id]:
                 await tasks[task_id].stop()
                 return Answer(text=f"Stopped {task_id}.")
-        raise ConfigError("use /tasks, or /tasks stop ID")
+            case [task_id]:
+                return Answer(text=self._describe_task(task_id))
+        raise ConfigError("use /tasks, /tasks ID or /tasks stop ID")
+
+    def _describe_task(self, task_id: str) -> str:
+        task = self._session.tasks[task_id]
+        if not isinstance(task, Job):
+            return f"{task.id} ({task.state}): {task.description}"
+        lines = task.tail().splitlines()[-TASK_OUTPUT_LINES:]
+        head = f"{task.summary}: {task.description}"
+        return "\n".join(
+            [head, *getattr(task, "addresses", ()), *lines, f"All its output: {task.log}"]
+        )
 
     async def init(self, arguments: str) -> Answer:
         return Answer(turn=Turn([Text(f"{INIT_PROMPT}\n\n{arguments}".strip())]))

@@ -15,6 +15,8 @@ else:
 
 __all__ = ["Presence", "current_branch", "install", "merge_worktree"]
 
+NEEDS = ("entering", "store", "shell", "permissions")
+
 
 async def install(session: CodingSession) -> None:
     """Keep the session's card, finish setting up its worktree, and add /rename and /merge."""

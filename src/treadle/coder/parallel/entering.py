@@ -8,6 +8,8 @@ from treadle.coder.session import CodingSession
 from treadle.coder.store import find_session, list_sessions
 from treadle.errors import ConfigError
 
+BEFORE = ("store", "access")
+
 
 async def install(session: CodingSession) -> None:
     """It comes before every other feature, since they all work where it leaves the session."""

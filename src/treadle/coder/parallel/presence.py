@@ -102,7 +102,7 @@ class Presence:
 
 
 def current_branch(root: Path) -> str:
-    """The branch that is checked out at `root`, or else the start of its commit. It runs no git."""
+    """The branch that is checked out at `root`, or else the start of its commit."""
     folder = root / ".git"
     try:
         if folder.is_file():
@@ -111,4 +111,16 @@ def current_branch(root: Path) -> str:
     except (OSError, ValueError):
         return ""
     name = head.removeprefix("ref: refs/heads/") if head.startswith("ref: ") else head[:7]
-    return "" if name == ".invalid" else name  # a reftable repository keeps HEAD elsewhere
+    return _ask_git_for_branch(root) if name == ".invalid" else name
+
+
+def _ask_git_for_branch(root: Path) -> str:
+    """Slower than reading HEAD, which a reftable repository does not keep in a file."""
+    import subprocess
+
+    try:
+        command = ["git", "rev-parse", "--abbrev-ref", "HEAD"]
+        run = subprocess.run(command, cwd=root, input=b"", capture_output=True, timeout=5)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return run.stdout.decode(errors="replace").strip()

@@ -7,6 +7,8 @@ from treadle.coder.session import CodingSession
 
 __all__ = ["install"]
 
+NEEDS = ("access", "agents", "undo")
+
 
 async def install(session: CodingSession) -> None:
     """Add `/review`."""
