@@ -1,7 +1,6 @@
 """Which model a session uses."""
 
 import copy
-import functools
 import os
 from collections.abc import Callable
 
@@ -37,10 +36,9 @@ class SessionModels:
         """Serve `NAME/MODEL` through `connect`, in place of any provider that has this name."""
         if not name or "/" in name:
             raise ConfigError(f"{name!r} cannot name a provider")
-        self._added[name] = functools.cache(connect)
-        # The session chose its model before any extension was installed.
-        if isinstance(self._wanted, str) and self._from_extension(self._wanted):
-            self.choose(self._wanted)
+        self._added[name] = connect
+        if isinstance(self._wanted, str):  # it was chosen before any extension was installed
+            self._try(self._wanted)
 
     def copy(self) -> "SessionModels":
         """The same choice and providers, to be changed separately."""
@@ -53,10 +51,14 @@ class SessionModels:
         model = chosen or os.environ.get("TREADLE_MODEL") or self._settings.model
         if model := model or await llm.default_model(self._settings.providers):
             self._wanted = model
-            try:
-                self.choose(model)
-            except ConfigError as error:
-                self._problem = str(error)
+            self._try(model)
+
+    def _try(self, model: str | llm.Provider) -> None:
+        try:
+            self.choose(model)
+        except ConfigError as error:
+            self._main = None
+            self._problem = str(error)
 
     def choose(self, model: str | llm.Provider) -> None:
         """Make this the main model. Raises `ConfigError` if it cannot be used."""
@@ -68,12 +70,12 @@ class SessionModels:
             fallbacks=settings.fallbacks,
             providers=settings.providers,
             models=settings.models,
+            custom=self._added,
         )
-        if isinstance(model, str):
-            model = self._from_extension(model) or models.get()
-        self._main = model
+        self._main = models.get() if isinstance(model, str) else model
         self._models = models
         self._spec = spec
+        self._wanted = model
 
     @property
     def name(self) -> str | None:
@@ -87,8 +89,4 @@ class SessionModels:
         unset_role = role_or_spec in ROLES and role_or_spec not in self._settings.roles
         if unset_role or role_or_spec == self._spec:
             return self._main
-        return self._from_extension(role_or_spec) or self._models.get(role_or_spec)
-
-    def _from_extension(self, role_or_spec: str) -> llm.Provider | None:
-        name, _, model = self._settings.roles.get(role_or_spec, role_or_spec).partition("/")
-        return self._added[name](model) if model and name in self._added else None
+        return self._models.get(role_or_spec)

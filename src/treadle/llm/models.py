@@ -1,6 +1,6 @@
 """Turning the name of a model, or of a role, into a provider."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from treadle.errors import ConfigError
 from treadle.llm.config import ModelConfig, ProviderConfig
@@ -54,7 +54,10 @@ def has_web_search(model: str, providers: Mapping[str, ProviderConfig] | None = 
 
 
 class Models:
-    """The models of one set-up, by role or by name. Each is connected once, on first use."""
+    """The models of one set-up, by role or by name. Each is connected once, on first use.
+
+    `custom` adds providers by name: each is a function from a model's id to its `Provider`.
+    """
 
     def __init__(
         self,
@@ -64,7 +67,9 @@ class Models:
         fallbacks: Mapping[str, Sequence[str]] | None = None,
         providers: Mapping[str, ProviderConfig] | None = None,
         models: Mapping[str, ModelConfig] | None = None,
+        custom: Mapping[str, Callable[[str], Provider]] | None = None,
     ) -> None:
+        self._custom = {} if custom is None else custom
         self._roles = dict.fromkeys(BUILT_IN_ROLES, "main") | dict(roles or {})
         self._roles["main"] = main
         self._fallbacks = fallbacks or {}
@@ -94,5 +99,10 @@ class Models:
 
     def _connect(self, spec: str) -> Provider:
         if spec not in self._connected:
-            self._connected[spec] = connect(spec, providers=self._providers, models=self._models)
+            name, _, model = spec.partition("/")
+            if model and name in self._custom:
+                provider = self._custom[name](model)
+            else:
+                provider = connect(spec, providers=self._providers, models=self._models)
+            self._connected[spec] = provider
         return self._connected[spec]
