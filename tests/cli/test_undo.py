@@ -67,10 +67,8 @@ async def test_it_works_beside_an_idle_session_which_then_hears_of_it(treadle, p
     agent = await Agent.open(project, interactive=True)
     try:
         await agent.turn(bash("touch new"), bash("sleep 600", background=True))
-        assert "background work" in treadle("undo").stderr
-        await agent.session.tasks.stop_all()
         await eventually(unclaimed)
-        assert treadle("undo").returncode == 0
+        assert treadle("undo").returncode == 0 and agent.session.tasks.running
         await agent.turn()
         assert "removed   new" in agent.provider.requests[-1].messages[-1].text
     finally:

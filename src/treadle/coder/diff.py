@@ -1,7 +1,6 @@
 """The one diff engine: aligning sequences in bounded time, unified diffs and three-way merges."""
 
 import bisect
-import difflib
 import hashlib
 import io
 from collections import Counter
@@ -132,6 +131,8 @@ def _anchors(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[tuple[int, in
 
 
 def _exact_matches(a: Sequence[Hashable], b: Sequence[Hashable]) -> Iterator[_Match]:
+    import difflib  # the types of this module are needed at start-up, and this is not
+
     yield from difflib.SequenceMatcher(None, a, b, autojunk=False).get_matching_blocks()[:-1]
 
 

@@ -1,7 +1,9 @@
 """A real coding session on a scripted model, and a way to see all of a folder."""
 
 import asyncio
+import itertools
 import os
+import signal
 import stat
 import time
 
@@ -92,3 +94,25 @@ async def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         await asyncio.sleep(0.005)
+
+
+def killed_at(count, work):
+    """Run `work` in a child that gets SIGKILL at its count-th change to a file. Says if it did."""
+    if pid := os.fork():
+        return os.WIFSIGNALED(os.waitpid(pid, 0)[1])
+    calls = itertools.count(1)
+
+    def deadly(real):
+        def change(*arguments, **options):
+            if next(calls) == count:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return real(*arguments, **options)
+
+        return change
+
+    try:
+        for name in ("rename", "unlink", "rmdir", "mkdir", "chmod", "fchmod", "symlink"):
+            setattr(os, name, deadly(getattr(os, name)))
+        work()
+    finally:
+        os._exit(0)

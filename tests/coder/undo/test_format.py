@@ -26,7 +26,10 @@ def root(tmp_path):
 
 def test_the_sample_of_format_1_can_be_undone_and_redone(root):
     session_lock = SessionLock.take(root, "sample")
-    assert (session_lock.take_notes(), session_lock.inherited) == (["A note"], {"origin": 1})
+    assert ([note.text for note in session_lock.take_notes()], session_lock.inherited) == (
+        ["A note"],
+        {"origin": 1},
+    )
     session_lock.release()
     with open_history(root, UndoSettings(), "sample", {}) as history:
         assert history.redo(False).changed == ["second", "second/file"]
@@ -46,8 +49,8 @@ def test_the_sample_of_format_1_can_be_undone_and_redone(root):
 @pytest.mark.parametrize("pattern", ["journals/*", "sessions/*"])
 def test_a_newer_format_is_refused_untouched(root, pattern):
     [path] = undo_folder(root).glob(pattern)
-    path.write_bytes(newer := path.read_bytes().replace(b'"version":1', b'"version":2'))
-    with pytest.raises(TreadleError, match="has format 2"):
+    path.write_bytes(newer := path.read_bytes().replace(b'"version":1', b'"version":3'))
+    with pytest.raises(TreadleError, match="has format 3"):
         SessionLock.take(root, "sample").release()
         with open_history(root, UndoSettings(), "sample", {}):
             pass

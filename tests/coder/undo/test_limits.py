@@ -23,35 +23,40 @@ def is_saved(project, data):
     return any(data in stored for (stored,) in sql(project, "SELECT data FROM objects"))
 
 
-async def test_ignored_and_large_files_are_named_and_never_saved(start, project, configure):
+async def test_large_files_and_build_output_are_named_and_never_saved(start, project, configure):
     configure(max_file_mb=1)
-    (project / ".gitignore").write_text("secret\nbuild/\n")
-    (project / "secret").write_text("hunter2")
+    (project / ".gitignore").write_text("dump\nbuild/\n")
+    (project / "dump").write_bytes(b"hunter2" + os.urandom(2 << 20))
     (project / "build").mkdir()
-    (project / "build/out").write_text("1")
     (project / "large").write_bytes(bytes(2 << 20))
     agent = await start()
-    await agent.turn(bash("rm secret; echo built > build/out; mv large larger; touch new"))
+    await agent.turn(bash("rm dump large; echo built > build/out; touch new"))
     report = await agent.undo()
-    assert report.not_restored == ["build/out", "large", "larger", "secret"]
-    assert "secret (ignored)" in report.text and "large (too large)" in report.text
-    assert report.text.startswith("Partly undid") and (project / "larger").exists()
+    assert (report.not_restored, report.generated) == (["dump", "large"], ["build"])
+    assert "dump (ignored)" in report.text and "large (too large)" in report.text
+    assert report.text.startswith("Partly undid") and not report.ok
     assert not is_saved(project, b"hunter2") and not is_saved(project, b"built")
+
+
+async def test_ignored_files_can_be_left_out_altogether(start, project, configure):
+    configure(max_ignored_mb=0)
+    (project / ".gitignore").write_text(".env\n")
+    (project / ".env").write_text("hunter2")
+    await (await start()).turn(bash("touch new"))
+    assert not is_saved(project, b"hunter2")
 
 
 async def test_an_ignored_folder_too_large_to_watch_is_named(agent, project, monkeypatch):
     monkeypatch.setattr("treadle.coder.undo.scan.WATCHED_PER_FOLDER", 2)
-    (project / "node_modules/a/b/c").mkdir(parents=True)
-    await agent.turn(bash("touch new node_modules/a/b/c/x"))
-    assert "any change there stays: node_modules/" in (await agent.undo()).text
+    (project / ".gitignore").write_text("data\n")
+    (project / "data/a/b/c").mkdir(parents=True)
+    await agent.turn(bash("touch new data/a/b/c/x"))
+    assert "any change there stays:\n  data/" in (await agent.undo()).text
 
 
-async def test_many_ignored_files_take_one_row(agent, project):
-    await agent.turn(bash("mkdir -p node_modules/a; touch node_modules/a/{1..50}"))
-    assert (await agent.undo()).text.endswith("restored:\n  node_modules/ (ignored; 51 entries)")
-
-
-async def test_a_tracked_file_is_covered_whatever_the_ignore_rules_say(agent, project):
+async def test_a_tracked_file_is_covered_whatever_the_ignore_rules_say(start, project, configure):
+    configure(max_ignored_mb=0)
+    agent = await start()
     (project / ".gitignore").write_text("dist/\n")
     (project / "dist").mkdir()
     (project / "dist/kept").write_text("1")
@@ -62,7 +67,9 @@ async def test_a_tracked_file_is_covered_whatever_the_ignore_rules_say(agent, pr
     assert (report.changed, report.not_restored) == (["dist/kept"], ["dist/other"])
 
 
-async def test_gits_other_ignore_files_count(agent, project, home):
+async def test_gits_other_ignore_files_count(start, project, home, configure):
+    configure(max_ignored_mb=0)
+    agent = await start()
     (home / "ignored").write_text("a\n")
     git(project, "config", "core.excludesFile", "~/ignored")
     (project / ".git/info/exclude").write_text("b\n")

@@ -81,8 +81,8 @@ async def test_undo_and_redo_give_identical_bytes_and_modes(repository, agent, s
     for state in states[1:]:
         report = await agent.redo()
         assert (contents(repository), report.ok) == (state, True), report.text
-    await agent.undo_since(0)
-    assert contents(repository) == states[0]
+    report = await agent.undo_since(0)
+    assert contents(repository) == states[0], report.text
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -58,7 +58,7 @@ async def test_shell_changes_come_back_outside_git(start, tmp_path, monkeypatch,
     folder.mkdir()
     (folder / "v.txt").write_text("1\n")
     (folder / "old.txt").write_text("old\n")
-    (folder / ".gitignore").write_text("*.log\n")
+    (folder / ".gitignore").write_text("*.pyc\n")
     if not has_git:
         (folder / ".git").mkdir()
         (tools := tmp_path / "bin").mkdir()
@@ -67,10 +67,10 @@ async def test_shell_changes_come_back_outside_git(start, tmp_path, monkeypatch,
         monkeypatch.setenv("PATH", str(tools))
     before = contents(folder)
     agent = await start(folder)
-    await agent.turn(bash("sed -i s/1/2/ v.txt; rm old.txt; : > x.log"))
+    await agent.turn(bash("sed -i s/1/2/ v.txt; rm old.txt; : > x.pyc"))
     report = await agent.undo()
-    assert (report.changed, report.not_restored) == (["old.txt", "v.txt"], ["x.log"])
-    (folder / "x.log").unlink()
+    assert (report.changed, report.generated) == (["old.txt", "v.txt"], ["x.pyc"])
+    (folder / "x.pyc").unlink()
     assert contents(folder) == before
 
 

@@ -164,16 +164,35 @@ async def test_changes_an_instant_outside_a_call_are_told_from_those_inside(agen
     assert set((await agent.undo()).changed) == {f"agent-{number}" for number in range(30)}
 
 
-async def test_undo_asks_before_it_stops_background_work(agent, project):
+async def test_undo_leaves_a_dev_server_running_unless_told_to_stop_it(start, project):
+    agent = await start(interactive=True)
     await agent.turn(bash("touch made"), bash("sleep 600", background=True))
+    assert "outlasted the turn" in (await agent.session.command("undo")).text
+    assert agent.session.tasks.running and not (project / "made").exists()
+    await agent.session.command("redo", "--stop-tasks")
+    assert not agent.session.tasks.running and (project / "made").exists()
+
+
+async def test_undo_asks_before_it_stops_a_subagent(agent, project):
+    class Child:
+        id, kind, description, state = "agent-1", "agent", "Look", "running"
+
+        async def wait(self):
+            await eventually(lambda: self.state != "running")
+
+        async def stop(self):
+            self.state = "cancelled"
+
+    await agent.turn(bash("touch made other"))
+    agent.session.tasks.add(Child())
     with pytest.raises(TreadleError, match="background work"):
         await agent.undo()
-    assert "made" in (await agent.session.command("undo", "--dry-run")).text
-    stop, leave = (await agent.session.command("undo")).choices
-    await agent.session.command("undo", leave.arguments)
+    stop, cancel = (await agent.session.command("undo", "made")).choices
+    await agent.session.command("undo", cancel.arguments)
     assert agent.session.tasks.running and (project / "made").exists()
-    assert "outlasted the turn" in (await agent.session.command("undo", stop.arguments)).text
-    assert not agent.session.tasks.running and not (project / "made").exists()
+    await agent.session.command("undo", stop.arguments)
+    assert not agent.session.tasks.running
+    assert not (project / "made").exists() and (project / "other").exists()
 
 
 async def test_what_may_be_a_background_jobs_or_the_users_is_a_conflict(start, project):
@@ -203,11 +222,11 @@ async def test_a_cancelled_turn_can_be_undone(agent, project):
 
 
 async def test_a_file_changed_while_undo_runs_is_not_overwritten(agent, notes, monkeypatch):
-    from treadle.coder.undo.plan import Plan
+    from treadle.coder.undo.transaction import Execution
 
     await agent.turn(bash("echo agent > notes"))
-    carry_out = Plan.carry_out
-    monkeypatch.setattr(Plan, "carry_out", lambda plan: (notes.write_text("now"), carry_out(plan)))
+    run = Execution.run
+    monkeypatch.setattr(Execution, "run", lambda *a, **k: (notes.write_text("now"), run(*a, **k)))
     report = await agent.undo()
     assert (report.changed, report.conflicts, notes.read_text()) == ([], ["notes"], "now")
 
@@ -224,7 +243,7 @@ async def test_an_undo_that_was_cut_short_can_be_finished_and_redone(agent, proj
     with monkeypatch.context() as patch, pytest.raises(SystemError):
         patch.setattr(os, "unlink", die_at_b)
         await agent.undo()
-    assert (await agent.undo()).changed == ["a", "b"]
+    assert (await agent.undo()).changed == ["a", "b", "c"]
     await agent.redo()
     assert contents(project) == after
 

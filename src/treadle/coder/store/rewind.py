@@ -64,8 +64,9 @@ async def _go_back(session: CodingSession, prompt: Entry, what: str) -> Answer:
         conversation.state[UNDO] = session.conversation.state[UNDO]
     if report is None:
         conversation.notes.append(FILES_ARE_AHEAD)
-    elif not report.ok or report.not_restored:  # `ok` overlooks ignored files
-        conversation.notes.append(f"{FILES_ARE_AHEAD} Undoing them reported:\n{report.text}")
+    elif not report.ok or report.not_restored:  # `ok` overlooks new ignored files
+        told = session.get(Undo).for_model(report)
+        conversation.notes.append(f"{FILES_ARE_AHEAD} Undoing them reported:\n{told}")
     session.conversation = conversation
     await session.save()
     lines = [

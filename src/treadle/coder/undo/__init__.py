@@ -4,15 +4,30 @@ import functools
 
 from treadle.coder.command import Answer, Command
 from treadle.coder.session import CodingSession
-from treadle.coder.undo.report import FileChange, FilesChanged, UndoReport
+from treadle.coder.undo.report import Changes, FileChange, FilesChanged, UndoReport
 from treadle.coder.undo.service import Undo
+from treadle.lazy import lazy_exports
 
-__all__ = ["FileChange", "FilesChanged", "Undo", "UndoReport"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from treadle.coder.undo.history import History, restore_outside_session
+else:
+    __getattr__ = lazy_exports(__name__, history=["History", "restore_outside_session"])
+
+__all__ = [
+    "Changes",
+    "FileChange",
+    "FilesChanged",
+    "History",
+    "Undo",
+    "UndoReport",
+    "restore_outside_session",
+]
 
 _COMMANDS = (
-    ("undo", "Take back the last turn's changes to files.", "[--dry-run]"),
+    ("undo", "Take back the last turn's changes to files.", "[PATH]... [--dry-run]"),
     ("redo", "Reverse an undo.", "[--dry-run]"),
-    ("diff", "Show what this session, or its last turn, changed.", "[session|turn]"),
+    ("diff", "Review what this session, or its last turn, changed.", "[session|turn]"),
 )
 
 
@@ -24,7 +39,7 @@ async def install(session: CodingSession) -> None:
         session.parts.guardrails.append(undo)
     for name, description, hint in _COMMANDS:
         run = functools.partial(_run, session, name)
-        session.add_command(Command(name, description, run, hint))
+        session.add_command(Command(name, description, run, hint, interruptible=False))
 
 
 async def _run(session: CodingSession, name: str, arguments: str) -> Answer:

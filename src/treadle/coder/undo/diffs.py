@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from treadle.coder.diff import MAX_TEXT_BYTES, compare_file
 from treadle.coder.undo.object_store import ObjectStore
-from treadle.coder.undo.records import Change, State, Step, is_folder, same
+from treadle.coder.undo.records import Change, State, Step, TurnRecord, is_folder, same
 from treadle.coder.undo.report import FileChange, FilesChanged
 from treadle.llm.text import escape_controls, escape_surrogates
 
@@ -30,7 +30,7 @@ def text_of(objects: ObjectStore, state: State | None) -> bytes | None:
 
 
 def net_steps(changes: list[Change]) -> dict[bytes, Step]:
-    """Each path's first state and its last, from changes in order, without the ignored ones."""
+    """Each path's first state and its last, from changes in order, without those never saved."""
     net: dict[bytes, Step] = {}
     for change in changes:
         if change.steps:
@@ -40,12 +40,17 @@ def net_steps(changes: list[Change]) -> dict[bytes, Step]:
         path: step
         for path, step in sorted(net.items())
         if not same(step.before, step.after)
-        and any(s and s.skipped != "ignored" for s in (step.before, step.after))
+        and any(s and s.skipped not in ("ignored", "generated") for s in (step.before, step.after))
     }
 
 
-def summarise(objects: ObjectStore, changes: list[Change]) -> FilesChanged | None:
-    steps = [(path, step) for path, step in net_steps(changes).items() if _about_a_file(step)]
+def summarise(objects: ObjectStore, turn: TurnRecord) -> FilesChanged | None:
+    """The event for a turn. It leaves out the ignored files that commands only added."""
+    steps = [
+        (path, step)
+        for path, step in net_steps(turn.changes).items()
+        if is_about_a_file(step) and (step.before or not (step.after and step.after.ignored))
+    ]
     files = []
     budget = MAX_COUNTED_BYTES
     for path, step in steps[:MAX_LISTED]:
@@ -65,13 +70,14 @@ def summarise(objects: ObjectStore, changes: list[Change]) -> FilesChanged | Non
             files.append(FileChange(name, "modified", added, removed))
         else:
             files.append(FileChange(name, "added" if after else "deleted", added, removed))
-    return FilesChanged(files, len(steps) - len(files)) if files else None
+    return FilesChanged(files, len(steps) - len(files), turn.id) if files else None
 
 
 def diff_of(objects: ObjectStore, steps: Mapping[bytes, Step]) -> str:
+    """A unified diff in git's style, safe to print."""
     parts = []
     size = 0
-    files = [(path, step) for path, step in sorted(steps.items()) if _about_a_file(step)]
+    files = [(path, step) for path, step in sorted(steps.items()) if is_about_a_file(step)]
     for number, (path, step) in enumerate(files):
         if size > MAX_DIFF_CHARACTERS:
             parts.append(f"[... and {len(files) - number:,} more files ...]\n")
@@ -81,7 +87,8 @@ def diff_of(objects: ObjectStore, steps: Mapping[bytes, Step]) -> str:
     return "".join(parts)
 
 
-def _about_a_file(step: Step) -> bool:
+def is_about_a_file(step: Step) -> bool:
+    """Whether either side is something other than a folder."""
     return any(state and not state.is_folder for state in (step.before, step.after))
 
 

@@ -7,14 +7,19 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from treadle.coder.birth import birth_time
+from treadle.coder.undo.clock import latest
 from treadle.coder.undo.object_store import CHUNK, ObjectStore
 from treadle.coder.undo.records import State
 
+#: The names of an undo's temporary files and of its folder for what it is moving start so.
+STAGING_PREFIX = b".treadle-undo-"
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_PASS_FOLDER = OPEN_FOLDER | getattr(os, "O_PATH", 0)  # needs no leave to read it
+_PASS_FOLDER = OPEN_FOLDER | getattr(os, "O_PATH", 0)  # needs no read permission
 _OPEN_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # it may have become a pipe
 _NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _SMALL = 1 << 20
+_MAX_WALKED = 200_000
 _UNREADABLE = State(0, 0, 0, 0, 0, None, "unreadable")
 
 
@@ -60,8 +65,10 @@ def _read(fd: int, size: int) -> bytes:
 
 
 class Disk:
+    """The project's files. Paths are from its root, or absolute."""
+
     def __init__(self, root: bytes, objects: ObjectStore, max_size: int) -> None:
-        self._root = root
+        self.root = root
         self._objects = objects
         self._max_size = max_size
 
@@ -78,14 +85,54 @@ class Disk:
         except OSError as error:
             return None if error.errno in _NOTHING_THERE else _UNREADABLE
 
-    def names_in(self, path: bytes) -> list[bytes]:
+    def stat(self, path: bytes) -> State | None:
+        """What is at a path now, without its content."""
         try:
-            return os.listdir(os.path.join(self._root, path))
+            with self._parent(path) as (folder, name):
+                return State.of(os.lstat(name or b".", dir_fd=folder))
+        except OSError as error:
+            return None if error.errno in _NOTHING_THERE else _UNREADABLE
+
+    def born(self, path: bytes) -> int:
+        """When the file at a path was made, or 0 if that is unknown."""
+        return birth_time(os.path.join(self.root, path))
+
+    def has_other_names(self, path: bytes) -> bool:
+        """Whether it is a file with hard links."""
+        try:
+            info = os.lstat(os.path.join(self.root, path))
+        except OSError:
+            return False
+        return stat.S_ISREG(info.st_mode) and info.st_nlink > 1
+
+    def changed_within(self, path: bytes, since: int) -> bool:
+        """Whether anything in a folder may have changed since then. Moving it is no change."""
+        top = self.stat(path)
+        if top is None or not top.is_folder or latest(top.mtime) >= since:
+            return True
+        waiting = [os.path.join(self.root, path)]
+        seen = 0
+        while waiting:
+            with contextlib.suppress(OSError), os.scandir(waiting.pop()) as entries:
+                for entry in entries:
+                    seen += 1
+                    ctime = entry.stat(follow_symlinks=False).st_ctime_ns
+                    if seen > _MAX_WALKED or latest(ctime) >= since:
+                        return True
+                    if entry.is_dir(follow_symlinks=False):
+                        waiting.append(entry.path)
+        return False
+
+    def names_in(self, path: bytes) -> list[bytes]:
+        """The names in a folder, or none if it cannot be listed."""
+        try:
+            return os.listdir(os.path.join(self.root, path))
         except OSError:  # removing the folder will fail too, and say why
             return []
 
     def has(self, path: bytes) -> bool:
-        return os.path.lexists(os.path.join(self._root, path))
+        """Whether anything is there, even a broken link."""
+        return os.path.lexists(os.path.join(self.root, path))
 
     def has_exactly(self, path: bytes) -> bool:
         """Whether it is there with this very spelling."""
@@ -93,19 +140,39 @@ class Disk:
         return not name or (name in self.names_in(parent) and self.has_exactly(parent))
 
     def remove(self, path: bytes, state: State) -> None:
+        """Remove a file, a link or an empty folder."""
         with self._parent(path) as (folder, name), _writable(folder):
             (os.rmdir if state.is_folder else os.unlink)(name, dir_fd=folder)
 
+    def move(self, source: bytes, target: bytes) -> None:
+        """Rename anything, to a path where there is nothing."""
+        with contextlib.ExitStack() as stack:
+            old_folder, old_name = stack.enter_context(self._parent(source))
+            new_folder, new_name = stack.enter_context(self._parent(target))
+            if self.stat(target):
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
+            stack.enter_context(_writable(old_folder))
+            stack.enter_context(_writable(new_folder))
+            if stat.S_ISDIR(os.lstat(old_name, dir_fd=old_folder).st_mode):  # its `..` changes
+                moved = stack.enter_context(_opened(old_name, _PASS_FOLDER, old_folder))
+                stack.enter_context(_writable(moved))
+            os.rename(old_name, new_name, src_dir_fd=old_folder, dst_dir_fd=new_folder)
+
     def make_folder(self, path: bytes) -> None:
+        """Make a folder that only its owner can use, until `set_folder_mode`."""
         with self._parent(path) as (folder, name), _writable(folder):
             os.mkdir(name, 0o700, dir_fd=folder)
 
     def set_folder_mode(self, path: bytes, mode: int) -> None:
-        with self._parent(path) as (folder, name), _opened(name, _PASS_FOLDER, folder) as fd:
+        """The root's path is empty."""
+        with (
+            self._parent(path) as (folder, name),
+            _opened(name or b".", _PASS_FOLDER, folder) as fd,
+        ):
             os.chmod(".", stat.S_IMODE(mode), dir_fd=fd)
 
-    def write(self, path: bytes, state: State) -> None:
-        """Put a file or a link in place, whole or not at all."""
+    def write(self, path: bytes, state: State, temporary: bytes) -> None:
+        """Put a file or a link in place, whole or not at all, by way of a temporary name."""
         assert state.content is not None
         with self._parent(path) as (folder, name), _writable(folder):
             try:
@@ -117,7 +184,6 @@ class Disk:
                 with _opened(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_TRUNC, folder) as fd:
                     self._fill(fd, state)
                 return
-            temporary = b".treadle-" + os.urandom(6).hex().encode()
             try:
                 if state.is_file:
                     with _opened(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder) as fd:
@@ -140,7 +206,7 @@ class Disk:
     @contextmanager
     def _parent(self, path: bytes) -> Iterator[tuple[int, bytes]]:
         *folders, name = path.removeprefix(b"/").split(b"/")
-        fd = os.open(b"/" if path.startswith(b"/") else self._root, _PASS_FOLDER)
+        fd = os.open(b"/" if path.startswith(b"/") else self.root, _PASS_FOLDER)
         try:
             for folder in folders:
                 inner = os.open(folder, _PASS_FOLDER, dir_fd=fd)

@@ -12,7 +12,7 @@ from treadle.coder.config.sections.undo import UndoSettings
 from treadle.coder.undo.clock import SECOND
 from treadle.coder.undo.journal import Began, Ended, read_entries
 from treadle.coder.undo.object_store import MissingError, ObjectStore, ids_in
-from treadle.coder.undo.records import State, TurnRecord, UndoRecord
+from treadle.coder.undo.records import Change, State, TurnRecord, UndoRecord
 from treadle.coder.undo.scan import Snapshot
 from treadle.coder.undo.session_lock import lock
 
@@ -30,6 +30,8 @@ def expire_if_due(objects: ObjectStore, keep_days: int) -> None:
         return
     try:
         fcntl.flock(objects.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if objects.keys("pending"):  # an unfinished undo needs all that it refers to
+            return
         objects.save("expiry", "last", now)
         _remove_abandoned_projects(objects.folder, now)
         with contextlib.suppress(MissingError):  # what a damaged record needs is unknown
@@ -41,12 +43,13 @@ def expire_if_due(objects: ObjectStore, keep_days: int) -> None:
 
 
 def _expire(objects: ObjectStore, oldest: int) -> None:
-    for kind in ("turn", "undo"):
+    for kind in ("turn", "undo", "activity", "kept"):
         for name in objects.keys(kind):
             if int(name.partition("-")[0]) < oldest:
                 objects.delete(kind, name)
-    for name in objects.keys("git"):
-        objects.delete("git", name)
+    for kind in ("git", "confirm"):
+        for name in objects.keys(kind):
+            objects.delete(kind, name)
     for path in (*objects.folder.glob("journals/*"), *objects.folder.glob("sessions/*")):
         with _if_abandoned(path, oldest) as abandoned:
             if abandoned:
@@ -106,13 +109,23 @@ def _wanted(objects: ObjectStore) -> set[bytes]:
             elif isinstance(entry, Began | Ended):
                 for _, state in entry.files or ():
                     keep(state, False)
-    turns = (objects.load("turn", name, TurnRecord) for name in objects.keys("turn"))
-    undos = (objects.load("undo", name, UndoRecord) for name in objects.keys("undo"))
-    for records in (turns, undos):
-        for record in records:
-            for change in record.changes if record else ():
-                for step in change.steps:
-                    keep(step.before, False)
-                    keep(step.after, False)
     wanted.update(trees)
+    for kind in ("turn", "undo"):
+        for name in objects.keys(kind):
+            wanted.update(content_of(objects, kind, name))
     return wanted
+
+
+def content_of(objects: ObjectStore, kind: str, name: str) -> Iterator[bytes]:
+    """The ids of the saved content that a record of a turn or of an undo refers to."""
+    changes: list[Change] = []
+    states: list[State | None] = []
+    if kind == "turn" and (turn := objects.load(kind, name, TurnRecord)):
+        changes = turn.changes
+        states += turn.bystanders.values()
+    elif kind == "undo" and (undo := objects.load(kind, name, UndoRecord)):
+        changes = undo.changes + [c for part in (undo.amended or {}).values() for c in part]
+    states += (s for change in changes for step in change.steps for s in (step.before, step.after))
+    for state in states:
+        if state and state.content and not state.is_folder:
+            yield from ids_in(state.content)

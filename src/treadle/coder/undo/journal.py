@@ -1,8 +1,10 @@
 """The record of a turn in progress, written ahead so that undo survives a crash."""
 
 import contextlib
+import fcntl
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import msgspec
@@ -14,40 +16,54 @@ from treadle.coder.undo.session_lock import FORMAT_VERSION, Versioned, lock, req
 
 
 class Header(Struct, tag="turn", kw_only=True):
+    """A journal's first line."""
+
     version: int = FORMAT_VERSION
     session: str
     started: int
     prompt: str
     head: Head | None
 
+    @property
+    def id(self) -> str:
+        return f"{self.started}-{self.session}"
 
-class Blind(Struct, tag="blind"):
+
+class NoSnapshot(Struct, tag="blind"):
     """There are no snapshots from here on."""
 
     reason: str
 
 
 class Began(Struct, tag="began"):
+    """A call that may change files is about to run."""
+
     call: int
     at: int
     #: For a file tool, all that it may change. None for a command, which may change anything.
     files: list[tuple[bytes, State | None]] | None = None
     folders: list[int] = []  # the ctimes of those above the files, the nearest first
+    command: str = ""  # its text, if that is known
+    cwd: bytes = b""  # where it started, from the project's root
 
 
 class Ended(Struct, tag="ended"):
+    """That call is over."""
+
     call: int
     at: int
     files: list[tuple[bytes, State | None]] | None = None
     late: bool = False  # the process died, so the files were read some time after
 
 
-Entry = Header | Snapshot | Blind | Began | Ended
+Entry = Header | Snapshot | NoSnapshot | Began | Ended
+#: `is_alive` holds the lock for less than this.
+_GLANCE_SECONDS = 0.01
 _decode = msgspec.json.Decoder(Entry).decode
 
 
 def read_entries(path: Path) -> list[Entry]:
-    """Those that are whole."""
+    """The entries of a journal, without any line that a crash cut short."""
     entries = []
     lines = path.read_bytes().split(b"\n")
     with contextlib.suppress(msgspec.DecodeError):
@@ -56,6 +72,16 @@ def read_entries(path: Path) -> list[Entry]:
         with contextlib.suppress(msgspec.DecodeError):
             entries.append(_decode(line))
     return entries
+
+
+def is_alive(path: Path) -> bool:
+    """Whether the process that writes this journal is still running."""
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        return False
 
 
 class Journal:
@@ -71,8 +97,11 @@ class Journal:
 
     @classmethod
     def open(cls, path: Path) -> "Journal | None":
+        """Open or make a journal. None if a live process has it."""
         if (fd := lock(path)) is None:
-            return None
+            time.sleep(_GLANCE_SECONDS)
+            if (fd := lock(path)) is None:
+                return None
         try:
             return cls(path, fd)
         except BaseException:

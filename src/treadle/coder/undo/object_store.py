@@ -55,6 +55,7 @@ class ObjectStore:
         self.folder = folder
         self._pending: dict[Table, dict[bytes, bytes]] = {"objects": {}, "trees": {}}
         self._pending_size = 0
+        self._together = False
         # Shared by all who use the object store, so that expiry can tell when it is alone.
         held = lock(folder / "lock", fcntl.LOCK_SH)
         assert held is not None
@@ -133,6 +134,8 @@ class ObjectStore:
 
     def flush(self) -> None:
         """Store what was put, and see from now on what others have stored."""
+        if self._together:
+            return
         self._db.commit()
         if self._pending_size:
             self._db.execute("BEGIN IMMEDIATE")
@@ -171,6 +174,18 @@ class ObjectStore:
         self.flush()
         row = (f"{kind}/{name}", msgpack.encode(record))
         self._db.execute("INSERT OR REPLACE INTO records VALUES (?, ?)", row)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """The records that are saved and deleted within are stored all at once, or not at all."""
+        self.flush()
+        self._db.execute("BEGIN IMMEDIATE")
+        self._together = True
+        try:
+            with self._db:
+                yield
+        finally:
+            self._together = False
 
     def delete(self, kind: str, name: str) -> None:
         self.flush()
@@ -211,6 +226,8 @@ def _connect(path: Path, durable: bool) -> sqlite3.Connection:
         db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
         if version == 0:
             _create(db)
+        elif version < FORMAT_VERSION:  # later formats only add to the records
+            db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     except BaseException:
         db.close()
         raise

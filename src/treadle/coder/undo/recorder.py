@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 from treadle.coder.session import CodingSession
 from treadle.coder.undo.diffs import summarise
 from treadle.coder.undo.expiry import expire_if_due
-from treadle.coder.undo.journal import Began, Blind
+from treadle.coder.undo.journal import Began, NoSnapshot
+from treadle.coder.undo.losses import describe_losses
 from treadle.coder.undo.object_store import ObjectStore, explained
 from treadle.coder.undo.recording import Recording, recover
-from treadle.coder.undo.report import FilesChanged
+from treadle.coder.undo.report import FilesChanged, ModelNote, UndoReport, is_hidden
 from treadle.coder.undo.session_lock import undo_folder
 from treadle.errors import TreadleError
 from treadle.tools.threads import in_thread
@@ -44,6 +45,7 @@ class Recorder:
         self._sessions = sessions
         self._root = session.workspace.root
         self._folder = undo_folder(self._root)
+        self._loop = asyncio.get_running_loop()
         self._lock = asyncio.Lock()
         self._job: asyncio.Future[Any] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -54,10 +56,11 @@ class Recorder:
         self._commands: set[int] = set()  # those that are running
         self._quiet: asyncio.TimerHandle | None = None
         self._paused_at = 0.0
-        self._blind = ""
+        self._no_snapshot = ""
 
     @property
     def recording(self) -> bool:
+        """Whether a journal is open."""
         return self._open is not None
 
     def prepare(self) -> None:
@@ -65,12 +68,13 @@ class Recorder:
         self._in_background(first=True)
 
     @asynccontextmanager
-    async def command(self) -> AsyncIterator[None]:
+    async def command(self, text: str, cwd: Path | None) -> AsyncIterator[None]:
+        """Record a call that may change any file. `text` is its command line, if it has one."""
         call = next(self._numbers)
         async with self._alone():
             recording = await self._ready(before_command=True)
             with explained(self._folder):
-                recording.begin_command(call)
+                recording.begin_command(call, text, cwd)
             self._commands.add(call)
         try:
             yield
@@ -86,12 +90,13 @@ class Recorder:
                     self._pause(recording)
 
     @asynccontextmanager
-    async def edit(self, target: Path) -> AsyncIterator[None]:
+    async def edit(self, targets: Sequence[Path]) -> AsyncIterator[None]:
+        """Record a call that changes only these files."""
         call = next(self._numbers)
         async with self._alone():
             recording = await self._ready(before_command=False)
             try:
-                await self._do(recording.begin_edit, call, target)
+                await self._do(recording.begin_edit, call, targets)
                 yield
             finally:
                 await self._do(recording.end_edit, call)
@@ -109,11 +114,15 @@ class Recorder:
                 self._quiet.cancel()
             if self._open is None:
                 return None
-            return await self._do(self._finish, self._background(), set(self._commands))
+            recording = self._open[1]
+            try:
+                return await self._do(self._finish, self._background(), set(self._commands))
+            finally:
+                self._report_losses(recording)
 
     def _finish(self, background: bool, commands: set[int]) -> FilesChanged | None:
         assert self._open is not None
-        (objects, recording) = self._open
+        objects, recording = self._open
         self._open = None
         with self._held.pop_all():
             turn = recording.finish(background)
@@ -123,7 +132,7 @@ class Recorder:
                     following.write(recording.last)
                 for call in commands:
                     following.write(Began(call, recording.last.at if recording.last else 0))
-            return summarise(objects, turn.changes) if turn else None
+            return summarise(objects, turn) if turn else None
 
     async def _ready(self, *, before_command: bool) -> Recording:
         if self._quiet:
@@ -145,6 +154,8 @@ class Recorder:
         with ExitStack() as held:
             objects = held.enter_context(closing(ObjectStore(self._folder)))
             recover(objects, self._root, settings, self._sessions)
+            if objects.keys("pending"):
+                self._finish_interrupted_undo()
             expire_if_due(objects, settings.keep_days)
             prompt, started = self._label()
             if started <= self._started:  # that turn has had its record
@@ -155,30 +166,55 @@ class Recorder:
                 objects, self._root, settings, session.id, prompt, self._started
             )
             held.callback(recording.close)
-            if self._blind:
-                recording.write(Blind(self._blind))
+            if self._no_snapshot:
+                recording.write(NoSnapshot(self._no_snapshot))
             self._held = held.pop_all()
             self._open = (objects, recording)
         return recording
 
+    def _finish_interrupted_undo(self) -> None:
+        """New work must not start on a tree that is half undone."""
+        from treadle.coder.undo.history import open_history
+
+        session = self._session
+        with open_history(self._root, session.settings.undo, session.id, {}, locked=False) as past:
+            for report in past.restorer.finish_interrupted():
+                self._loop.call_soon_threadsafe(self._report_finished, report)
+
+    def _report_finished(self, report: UndoReport) -> None:
+        session = self._session
+        session.warn(f"An undo or redo that was cut short is now finished. {report.text}")
+        session.note(ModelNote.of(report).for_model(lambda path: is_hidden(session, path)))
+
     async def _snapshot(self, recording: Recording) -> None:
-        if recording.blind:
+        if recording.no_snapshot:
             return
         stop = None if recording.called else self._stop
         await self._do(recording.snapshot, self._background(), stop)
         self._paused_at = time.monotonic()
-        if recording.blind:
-            self._blind = recording.blind
+        self._report_losses(recording)
+        if recording.no_snapshot:
+            self._no_snapshot = recording.no_snapshot
             self._session.warn(
-                f"No undo snapshot: {recording.blind}. What the write and edit tools change can "
+                f"No undo snapshot: {recording.no_snapshot}. What file tools change can "
                 "be undone here; what commands change cannot."
             )
+
+    def _report_losses(self, recording: Recording) -> None:
+        """Say at once what cannot be undone, while the user or the model may still save it."""
+        losses = recording.losses
+        recording.losses = []
+        if not losses:
+            return
+        self._session.warn(describe_losses(losses))
+        if told := [loss for loss in losses if not is_hidden(self._session, loss.path)]:
+            advice = "If that was not meant, keep whatever is left of it, and tell the user."
+            self._session.note(f"{describe_losses(told)} {advice}")
 
     def _pause(self, recording: Recording) -> None:
         self._paused_at = time.monotonic()
         if recording.stale and recording.last and not self._commands:
-            loop = asyncio.get_running_loop()
-            self._quiet = loop.call_later(QUIET_SECONDS, self._in_background, False)
+            self._quiet = self._loop.call_later(QUIET_SECONDS, self._in_background, False)
 
     def _in_background(self, first: bool) -> None:
         task = asyncio.create_task(self._catch_up(first))

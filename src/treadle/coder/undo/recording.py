@@ -3,23 +3,31 @@
 import os
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from treadle.coder.config.sections.undo import UndoSettings
-from treadle.coder.undo.attribution import account_for
+from treadle.coder.undo.attribution import account_for, differences
 from treadle.coder.undo.clock import change_barrier
 from treadle.coder.undo.disk import Disk
-from treadle.coder.undo.journal import Began, Blind, Ended, Header, Journal
+from treadle.coder.undo.journal import Began, Ended, Header, Journal, NoSnapshot
+from treadle.coder.undo.losses import Loss, losses_in
+from treadle.coder.undo.neighbours import acts_in, publish
 from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.records import State, TurnRecord
 from treadle.coder.undo.repository import head_of
 from treadle.coder.undo.scan import MB, Snapshot, TooLargeError, take_snapshot
 from treadle.coder.undo.session_lock import file_name
+from treadle.llm.text import escape_surrogates
+
+_LONGEST_COMMAND = 20_000
 
 
 class Recording:
+    """A turn in progress, or one that a crash cut short."""
+
     def __init__(
         self, objects: ObjectStore, root: Path, settings: UndoSettings, journal: Journal
     ) -> None:
@@ -30,9 +38,10 @@ class Recording:
         self._disk = Disk(os.fsencode(root), objects, settings.max_total_mb * MB)
         self._open: dict[int, Began] = {}
         self.last: Snapshot | None = None
-        self.blind = ""
-        self.called = False
+        self.no_snapshot = ""
+        self.called = False  # a call that may change files has begun
         self.stale = False  # a command has run since the last snapshot
+        self.losses: list[Loss] = []  # what commands destroyed unsaved; the reader empties it
         for entry in journal.entries:
             self._follow(entry)
 
@@ -46,6 +55,7 @@ class Recording:
         prompt: str,
         started: int,
     ) -> "Recording":
+        """Begin a new journal."""
         path = objects.folder / "journals" / f"{started}-{file_name(session)}.jsonl"
         while (journal := Journal.open(path)) is None:  # expiry is looking at it
             time.sleep(0.001)
@@ -57,35 +67,51 @@ class Recording:
             raise
         return cls(objects, root, settings, journal)
 
-    def snapshot(self, background: bool, stop: threading.Event | None = None) -> None:
-        if not self.blind:
+    def snapshot(
+        self, background: bool, stop: threading.Event | None = None, *, late: bool = False
+    ) -> None:
+        """Scan the project. `background` says that a command is running in the background."""
+        if self.no_snapshot:
+            return
+        earlier = self.last
+        after_commands = self.stale
+        try:
             stop = stop or threading.Event()
-            try:
-                taken = take_snapshot(self._objects, self._root, self._settings, stop, self.last)
-                self.write(replace(taken, background=background))
-            except TooLargeError as error:
-                self.write(Blind(f"the project has {error}"))
+            taken = take_snapshot(self._objects, self._root, self._settings, stop, earlier)
+        except TooLargeError as error:
+            self.write(NoSnapshot(f"the project has {error}"))
+            return
+        self.write(replace(taken, background=background, late=late))
+        if earlier and after_commands and earlier.root != taken.root:
+            self.losses += losses_in(differences(self._objects, earlier, taken), self._disk)
 
-    def begin_command(self, call: int) -> None:
+    def begin_command(self, call: int, text: str = "", cwd: Path | None = None) -> None:
+        """Note that a command starts. Its `text` helps to tell its changes from others'."""
         self._journal.mark_time_of_death()
-        self.write(Began(call, change_barrier(self._journal.fd)))
+        text = escape_surrogates(text) if len(text) <= _LONGEST_COMMAND else ""
+        folder = os.fsencode(os.path.relpath(cwd or self._root, self._root))
+        self.write(Began(call, change_barrier(self._journal.fd), command=text, cwd=folder))
 
     def end_command(self, call: int) -> None:
+        """Note that a command has ended."""
         if call in self._open:
             self.write(Ended(call, change_barrier(self._journal.fd)))
 
-    def begin_edit(self, call: int, target: Path) -> None:
-        """Save a file that a file tool is about to change, and note the folders that it lacks."""
+    def begin_edit(self, call: int, targets: Sequence[Path]) -> None:
+        """Save the files that a file tool is about to change, and note the folders they lack."""
         self._journal.mark_time_of_death()
-        missing = [folder for folder in target.parents if not os.path.lexists(folder)]
+        folders = list(dict.fromkeys(folder for target in targets for folder in target.parents))
+        missing = [folder for folder in folders if not os.path.lexists(folder)]
         inside = (
-            p.relative_to(self._root) if self._root in p.parents else p for p in (target, *missing)
+            path.relative_to(self._root) if self._root in path.parents else path
+            for path in (*targets, *missing)
         )
         files = self._save([os.fsencode(path) for path in inside])
-        above = [os.lstat(p).st_ctime_ns for p in target.parents if p not in missing]
+        above = [os.lstat(folder).st_ctime_ns for folder in folders if folder not in missing]
         self.write(Began(call, change_barrier(self._journal.fd), files, above))
 
     def end_edit(self, call: int) -> None:
+        """Save what the file tool has left."""
         if call in self._open:
             self._end(call, change_barrier(self._journal.fd), late=False)
 
@@ -98,9 +124,10 @@ class Recording:
             for call in list(self._open):
                 self._end(call, end, late=crashed)
             if self.stale or (self.last and self.last.background and not crashed):
-                self.snapshot(background)
-            turn = account_for(self._objects, header, self._journal.entries)
-            if turn.changes or turn.blind:
+                self.snapshot(background, late=crashed)
+            turn = account_for(self._objects, self._disk, header, self._journal.entries)
+            publish(self._objects, turn.id, acts_in(self._journal.entries), own_journals=1)
+            if turn.has_work:
                 self._objects.save("turn", turn.id, turn)
             else:
                 turn = None
@@ -108,9 +135,11 @@ class Recording:
         return turn
 
     def close(self) -> None:
+        """Let go of the journal. Unless the turn is finished, it then counts as crashed."""
         self._journal.close()
 
-    def write(self, entry: Snapshot | Blind | Began | Ended) -> None:
+    def write(self, entry: Snapshot | NoSnapshot | Began | Ended) -> None:
+        """Add an entry to the journal."""
         self._journal.append(entry)
         self._follow(entry)
 
@@ -133,8 +162,8 @@ class Recording:
         elif isinstance(entry, Snapshot):
             self.last = entry
             self.stale = any(call.files is None for call in self._open.values())
-        elif isinstance(entry, Blind):
-            self.blind = entry.reason
+        elif isinstance(entry, NoSnapshot):
+            self.no_snapshot = entry.reason
 
 
 def recover(objects: ObjectStore, root: Path, settings: UndoSettings, sessions: list[str]) -> None:

@@ -4,10 +4,12 @@ import os
 import stat
 from typing import Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 #: Why a snapshot knows only the outside of something.
-Skip = Literal["", "ignored", "too large", "unreadable", "a repository", "a special file"]
+Skip = Literal[
+    "", "ignored", "generated", "too large", "unreadable", "a repository", "a special file"
+]
 
 
 class State(Struct, frozen=True, array_like=True, gc=False):
@@ -21,9 +23,11 @@ class State(Struct, frozen=True, array_like=True, gc=False):
     #: The ids of a file's chunks, of a link's target or of a folder's tree. None if not saved.
     content: bytes | None = None
     skipped: Skip = ""
+    ignored: bool = False  # it was saved although git ignores it
 
     @classmethod
     def of(cls, info: os.stat_result, content: bytes | None = None, skipped: Skip = "") -> Self:
+        """The state that a stat describes."""
         # Any program may set an mtime, even one that 64 bits cannot hold.
         mtime = info.st_mtime_ns % 2**63
         return cls(
@@ -40,6 +44,7 @@ class State(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def stamp(self) -> tuple[int, int, int, int, int]:
+        """What changes whenever the content does."""
         return self.mode, self.size, self.mtime, self.ctime, self.inode
 
 
@@ -53,6 +58,7 @@ def same(one: State | None, other: State | None) -> bool:
 
 
 def is_folder(state: State | None) -> bool:
+    """Whether there is a folder."""
     return state is not None and state.is_folder
 
 
@@ -66,6 +72,8 @@ class Tree(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Step(Struct, frozen=True, array_like=True, gc=False):
+    """What a path held before one change, and after it."""
+
     before: State | None
     after: State | None
 
@@ -75,38 +83,65 @@ class Change(Struct, omit_defaults=True):
 
     path: bytes
     steps: list[Step] = []
-    doubt: bool = False  # it also changed when nobody can tell who did it
+    #: It also changed while no tool was running.
+    unattributed: bool = field(default=False, name="doubt")
+    by_command: bool = False  # and not only by file tools
+    uncertain: str = ""  # why its steps may be someone else's
+    moved_in: bool = False  # an older file arrived here from where no snapshot looks
 
 
 class Head(Struct, frozen=True):
+    """Where git's HEAD is."""
+
     commit: str
     branch: str
 
 
 class TurnRecord(Struct, kw_only=True):
+    """What one turn changed."""
+
     session: str
     started: int  # nanoseconds since 1970, like all times here
     ended: int  # when its last changing call did
     prompt: str
     head: Head | None
     changes: list[Change]
-    blind: str = ""  # why its commands ran with no snapshot
+    no_snapshot: str = field(default="", name="blind")  # why its commands ran with no snapshot
     unwatched: list[bytes] = []  # folders that its commands may have changed unseen
     background: bool = False  # a command was still running at its end
+    inputs: dict[bytes, bool] = {}  # the paths that its commands name, and if each is generated
+    #: What other files held before someone changed them, who may have been one of its commands.
+    bystanders: dict[bytes, State] = {}
+    version: int = 1
 
     @property
     def id(self) -> str:
         return f"{self.started}-{self.session}"
 
+    @property
+    def has_work(self) -> bool:
+        """Whether there is more to it than builds and caches at work."""
+        return bool(self.no_snapshot) or not all(map(_only_generated, self.changes))
+
+
+def _only_generated(change: Change) -> bool:
+    return bool(change.steps) and all(
+        step.after and step.after.skipped == (step.before or step.after).skipped == "generated"
+        for step in change.steps
+    )
+
 
 class UndoRecord(Struct, kw_only=True):
-    """An undo, stored before it changes anything. Redo takes it back as undo does a turn."""
+    """What an undo changed. Redo takes it back as undo does a turn."""
 
     session: str
     started: int
     turns: list[str]
     changes: list[Change]
-    finished: bool = False
+    finished: bool = False  # only format 1 stored unfinished ones
+    #: Set if only part of the turns was undone: for each, the changes that replace those of the
+    #: same paths. A change with no steps is gone from its turn.
+    amended: dict[str, list[Change]] | None = None
 
     @property
     def id(self) -> str:

@@ -4,31 +4,37 @@ import hashlib
 import os
 import stat
 import threading
+import time
 from operator import attrgetter
 from pathlib import Path
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
+from treadle.coder.birth import birth_time
 from treadle.coder.config.sections.undo import UndoSettings
 from treadle.coder.globs import Rules
 from treadle.coder.places import cache_dir, data_dir
 from treadle.coder.undo.clock import change_barrier, latest
-from treadle.coder.undo.disk import OPEN_FOLDER, read_small, save_entry
+from treadle.coder.undo.disk import OPEN_FOLDER, STAGING_PREFIX, read_small, save_entry
+from treadle.coder.undo.generated import is_generated_file, is_generated_folder
 from treadle.coder.undo.object_store import MissingError, ObjectStore
 from treadle.coder.undo.records import Skip, State, Tree
 from treadle.coder.undo.repository import DEFAULT_RULES, rules_of_repository
+from treadle.coder.undo.session_lock import FORMAT_VERSION
 from treadle.errors import TreadleError
 
 MB = 1 << 20
 MAX_DEPTH = 100
-#: Ignored entries are never saved, but this many are watched, so that a change can be named.
-WATCHED_PER_FOLDER = 1_000
-WATCHED_IN_ALL = 5_000
+#: An ignored folder with more entries than this is not looked into.
+WATCHED_PER_FOLDER = 2_000
+WATCHED_IN_ALL = 10_000
+#: Once a scan has saved this much of ignored files, it saves only tiny ones, such as `.env`.
+IGNORED_BYTES = 128 * MB
+_TINY = 64 << 10
 
 # Every change moves the ctime; the others guard against file systems where it does not.
 _STAMP = attrgetter("st_ctime_ns", "st_mtime", "st_size", "st_mode")
-_REPOSITORY = State(stat.S_IFDIR, 0, 0, 0, 0, None, "a repository")
 _EMPTY = Tree(b"", 0, {}, b"")
 Listing = dict[bytes, os.stat_result]
 
@@ -38,15 +44,19 @@ class TooLargeError(TreadleError):
 
 
 class ScanStoppedError(TreadleError):
-    pass
+    """The turn ended before anything needed the snapshot."""
 
 
 class Snapshot(Struct, frozen=True, tag="snapshot"):
+    """The project's tree at one moment."""
+
     root: State
     at: int  # when the scan began
     entries: int
     unwatched: list[bytes]  # folders that it did not look into
     background: bool = False  # a command was running
+    finished: int = 0  # when the scan ended
+    late: bool = False  # it was taken after the turn's process had died
 
 
 def take_snapshot(
@@ -69,7 +79,8 @@ def take_snapshot(
     if state != previous:
         objects.save("snapshot", "latest", state)
     objects.flush()
-    return Snapshot(state, scan.started, scan.entries + scan.watched, scan.unwatched)
+    entries = scan.entries + scan.watched
+    return Snapshot(state, scan.started, entries, scan.unwatched, finished=time.time_ns())
 
 
 class _Scan:
@@ -92,6 +103,8 @@ class _Scan:
         self._surveyed = False
         self._old: dict[bytes, Tree] = {}
         self._new_bytes = 0
+        self._ignored_bytes = 0
+        self._too_large: set[bytes] = set()
         self._watch_limit = 0
         self.started = change_barrier(objects.lock)
         self.entries = 0
@@ -104,20 +117,21 @@ class _Scan:
             # Read in one go, they cost a fraction of what they would between system calls.
             self._old = self._objects.trees_from(previous.content)
             return State.of(info, self._tree(None, b"", DEFAULT_RULES, previous.content, False))
-        return State.of(info, self._new_tree(None, b"", DEFAULT_RULES))
+        return State.of(info, self._new_tree(None, b"", DEFAULT_RULES, False))
 
-    def _new_tree(self, parent: int | None, prefix: bytes, rules: Rules) -> bytes:
+    def _new_tree(self, parent: int | None, prefix: bytes, rules: Rules, ignored: bool) -> bytes:
+        """Scan a folder that no earlier snapshot has, after a survey of its size."""
         if self._surveyed:
-            return self._tree(parent, prefix, rules, None, False)
+            return self._tree(parent, prefix, rules, None, ignored)
         counts = self.entries, self.watched, self._new_bytes, list(self.unwatched)
         self._surveying = self._surveyed = True
         try:
             try:
-                self._tree(parent, prefix, rules, None, False)
+                self._tree(parent, prefix, rules, None, ignored)
             finally:
                 self._surveying = False
                 self.entries, self.watched, self._new_bytes, self.unwatched = counts
-            return self._tree(parent, prefix, rules, None, False)
+            return self._tree(parent, prefix, rules, None, ignored)
         finally:
             self._surveyed = False
 
@@ -134,8 +148,8 @@ class _Scan:
             listing = self._list(fd, prefix, ignored)
             if not ignored:
                 rules = self._rules(fd, prefix, rules, listing)
-            limit = self._settings.max_file_mb
-            facts = (rules.key, limit, list(listing), list(map(_STAMP, listing.values())))
+            limits = (FORMAT_VERSION, self._settings.max_file_mb, self._settings.max_ignored_mb)
+            facts = (rules.key, limits, list(listing), list(map(_STAMP, listing.values())))
             signature = hashlib.sha256(msgpack.encode(facts)).digest()
             if signature == old.signature:
                 tree = old
@@ -146,7 +160,7 @@ class _Scan:
             folders = {
                 name: self._folder(fd, prefix, name, listing[name], rules, old, ignored)
                 for name in names
-                if name != b".git" and self._root + prefix + name not in self._own
+                if name != b".git" and not self._is_own(prefix, name)
             }
         finally:
             os.close(fd)
@@ -155,6 +169,9 @@ class _Scan:
         if self._surveying:
             return b""
         return self._objects.put(msgpack.encode(replace(tree, folders=folders)), "trees")
+
+    def _is_own(self, prefix: bytes, name: bytes) -> bool:
+        return name.startswith(STAGING_PREFIX) or self._root + prefix + name in self._own
 
     def _list(self, fd: int, prefix: bytes, ignored: bool) -> Listing:
         names = os.listdir(self._root + prefix)
@@ -189,24 +206,22 @@ class _Scan:
         files = {}
         for name, info in listing.items():
             if name == b".git":
-                files[name] = _REPOSITORY
+                files[name] = self._repository(prefix, info)
                 continue
             if stat.S_ISDIR(info.st_mode):
                 continue
             was = known.get(name)
-            skipped: Skip = ""
-            if rules.excludes(prefix, name, False) and prefix + name not in rules.tracked:
-                if self._keep_covered and was and not was.skipped:
-                    signature = b""  # the next turn decides anew
-                else:
-                    skipped = "ignored"
-            if not skipped and info.st_size > self._settings.max_file_mb * MB:
-                skipped = "too large"
-            state = (
-                State.of(info, None, skipped)
-                if skipped
-                else self._file(fd, name, info, was, old.taken)
-            )
+            ignored = rules.excludes(prefix, name, False) and prefix + name not in rules.tracked
+            if ignored and self._still_covered(was):
+                ignored = False
+                signature = b""  # the next turn decides anew
+            state: State | None
+            if ignored:
+                state = self._ignored_file(fd, prefix + name, info, was, old.taken)
+            elif info.st_size > self._settings.max_file_mb * MB:
+                state = State.of(info, None, "too large")
+            else:
+                state = self._file(fd, name, info, was, old.taken)
             if state:
                 files[name] = state
             # It may change again within the same tick of the clock, or become readable.
@@ -215,18 +230,45 @@ class _Scan:
         listed = b"" if self._surveying or not files else self._objects.put(msgpack.encode(files))
         return Tree(signature, self.started, {}, listed)
 
+    def _repository(self, prefix: bytes, info: os.stat_result) -> State:
+        """Only what identifies a `.git`, which stays the same while git works in it."""
+        if not stat.S_ISDIR(info.st_mode):
+            return State(stat.S_IFDIR, 0, 0, 0, 0, None, "a repository")
+        born = birth_time(self._root + prefix + b".git")
+        return State(stat.S_IFDIR, 0, born, 0, info.st_ino, None, "a repository")
+
+    def _still_covered(self, was: State | None) -> bool:
+        """Whether an earlier snapshot of this turn had it, before a rule came to ignore it."""
+        return self._keep_covered and was is not None and not (was.skipped or was.ignored)
+
     def _file(
         self, fd: int, name: bytes, info: os.stat_result, was: State | None, taken: int
     ) -> State | None:
-        settled = was and was.content is not None and latest(was.ctime) < taken
-        if was and settled and was.stamp == State.of(info).stamp:
-            return was
+        if was and _is_current(was, info, taken):
+            return replace(was, ignored=False) if was.ignored else was
         if self._stop.is_set():
             raise ScanStoppedError("the snapshot was stopped")
         self._new_bytes += info.st_size
         if self._new_bytes > (most := self._settings.max_total_mb) * MB:
             raise TooLargeError(f"more than {most:,} MB to save (the `undo.max_total_mb` setting)")
         return None if self._surveying else save_entry(self._objects, fd, name, info)
+
+    def _ignored_file(
+        self, fd: int, path: bytes, info: os.stat_result, was: State | None, taken: int
+    ) -> State | None:
+        if is_generated_file(path):
+            return State.of(info, None, "generated")
+        most = min(self._settings.max_ignored_mb, self._settings.max_file_mb) * MB
+        if not most or info.st_size > most or self._surveying:
+            return State.of(info, None, "ignored")
+        if was and _is_current(was, info, taken):
+            return replace(was, ignored=True)
+        if info.st_size > _TINY:
+            self._ignored_bytes += info.st_size
+            if self._ignored_bytes > IGNORED_BYTES:
+                return State.of(info, None, "ignored")
+        state = save_entry(self._objects, fd, os.path.basename(path), info)
+        return state and replace(state, ignored=True)
 
     def _folder(
         self,
@@ -241,10 +283,12 @@ class _Scan:
         path = prefix + name
         was = parent.folders.get(name)
         ignored = inside_ignored
+        kept = path in rules.tracked or self._still_covered(was)
         if not inside_ignored and rules.excludes(prefix, name, True):
             rules = rules.excluding_all()
-            covered = self._keep_covered and was is not None and not was.skipped
-            ignored = not covered and path not in rules.tracked
+            ignored = not kept
+        if not kept and is_generated_folder(self._root + path, ignored=ignored):
+            return State.of(info, None, "generated")
         skipped: Skip = "ignored" if ignored else "too large"
         # What was too large to look into still is, if it has not changed.
         given_up = was and was.content is None and was.skipped == skipped
@@ -255,7 +299,8 @@ class _Scan:
             try:
                 content = self._descend(fd, path + b"/", rules, was, ignored, inside_ignored)
                 if content is not None:
-                    return State.of(info, content, "ignored" if ignored else "")
+                    state = State.of(info, content)
+                    return replace(state, ignored=True) if ignored else state
             except OSError:
                 skipped = "unreadable"
         self.unwatched.append(path)
@@ -266,17 +311,28 @@ class _Scan:
     ) -> bytes | None:
         """None for a folder that is too large, if the snapshot can do without it."""
         old_id = was.content if was else None
-        if inside or (not ignored and (self._surveyed or (was and old_id and not was.skipped))):
+        covered = was and old_id and not (was.skipped or was.ignored)
+        if inside or (not ignored and (self._surveyed or covered)):
             return self._tree(fd, prefix, rules, old_id, ignored)
+        if prefix in self._too_large:  # the survey found that out
+            return None
         watched = self.watched
-        try:
-            if not ignored:
-                return self._new_tree(fd, prefix, rules)
+        if ignored:
             self._watch_limit = min(watched + WATCHED_PER_FOLDER, WATCHED_IN_ALL)
-            return self._tree(fd, prefix, rules, old_id, True)
+        try:
+            if ignored and old_id:
+                return self._tree(fd, prefix, rules, old_id, True)
+            return self._new_tree(fd, prefix, rules, ignored)
         except TooLargeError:
             self.watched = watched
+            self._too_large.add(prefix)
             return None
+
+
+def _is_current(was: State, info: os.stat_result, taken: int) -> bool:
+    """Whether what a scan saved at the time `taken` is still the file's content."""
+    settled = was.content is not None and latest(was.ctime) < taken
+    return settled and was.stamp == State.of(info).stamp
 
 
 def _unreadable(state: State) -> bool:

@@ -1,8 +1,9 @@
 """The `Undo` service. It is loaded at every start, so it imports the machinery on first use."""
 
 import asyncio
+import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     asynccontextmanager,
@@ -13,8 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from treadle.coder.session import CodingSession
+from treadle.coder.tasks import Task
 from treadle.coder.turn import Proceed, Turn
-from treadle.coder.undo.report import UndoReport
+from treadle.coder.undo.report import Changes, ModelNote, UndoReport, is_hidden
 from treadle.coder.undo.session_lock import SessionLock
 from treadle.errors import TreadleError, describe_error
 from treadle.llm import Event, Text, ToolUse
@@ -26,6 +28,7 @@ from treadle.tools.threads import in_thread
 if TYPE_CHECKING:
     from treadle.coder.undo.history import History
     from treadle.coder.undo.recorder import Recorder
+    from treadle.coder.undo.review import Review
 
 T = TypeVar("T")
 
@@ -33,10 +36,12 @@ STATE = "undo"
 #: The first snapshot shares the interpreter with the first request, which must get away first.
 HEAD_START_SECONDS = 0.15
 _PROMPT_LENGTH = 60
-_CLAIM_SECONDS = 60
+_LOCK_SECONDS = 60
 
 
 class Undo(Guardrail):
+    """Records what each turn changes, and takes it back. Get it with `session.get(Undo)`."""
+
     def __init__(self, session: CodingSession) -> None:
         self._session = session
         # For each session that this one descends from, when its last turn before the fork began.
@@ -49,14 +54,36 @@ class Undo(Guardrail):
         self._calls = 0
         self._restoring = False
         self._label = "", 0  # the latest turn's prompt, and when it began
-        self._resting: asyncio.Task[None] | None = None
+        self._releasing: asyncio.Task[None] | None = None
 
-    async def undo(self, dry_run: bool = False, *, stop_tasks: bool = False) -> UndoReport:
+    async def undo(
+        self,
+        dry_run: bool = False,
+        *,
+        stop_tasks: bool = False,
+        paths: Sequence[str | Path] = (),
+        keep: Sequence[str | Path] = (),
+        confirm: str = "",
+        skip: bool = False,
+    ) -> UndoReport:
         """Take back the latest turn that changed files.
 
-        Raises `TreadleError` if background tasks are running, unless `stop_tasks` is set.
+        With `paths`, only those files and folders go back, each to before the latest turn that
+        changed it, and the rest can still be undone. Those in `keep` stay as they are. `confirm`
+        is an earlier report's `confirmation`, and undoes what that report held back. `skip` ends
+        an undo that failed, and leaves the rest of it.
+
+        Background commands may keep running. Raises `TreadleError` if a subagent is at work,
+        unless `stop_tasks` is set, which stops all background work first.
         """
-        return await self._restore(lambda history: history.undo(dry_run), dry_run, stop_tasks)
+        cwd = self._session.workspace.cwd
+        chosen = [cwd / os.path.expanduser(path) for path in paths]
+        kept = [cwd / os.path.expanduser(path) for path in keep]
+
+        def act(history: "History") -> UndoReport:
+            return history.undo(dry_run, paths=chosen, keep=kept, confirm=confirm, skip=skip)
+
+        return await self._restore(act, dry_run, stop_tasks)
 
     async def undo_since(
         self, moment: float, dry_run: bool = False, *, stop_tasks: bool = False
@@ -70,35 +97,97 @@ class Undo(Guardrail):
         since = int(moment * 1e9)
         return await self._restore(lambda h: h.undo(dry_run, since), dry_run, stop_tasks)
 
-    async def redo(self, dry_run: bool = False, *, stop_tasks: bool = False) -> UndoReport:
-        """Reverse the latest undo."""
-        return await self._restore(lambda history: history.redo(dry_run), dry_run, stop_tasks)
+    async def redo(
+        self, dry_run: bool = False, *, stop_tasks: bool = False, skip: bool = False
+    ) -> UndoReport:
+        """Reverse the latest undo or revert. The arguments are as for `undo`."""
+        return await self._restore(lambda h: h.redo(dry_run, skip=skip), dry_run, stop_tasks)
 
-    async def diff(self, *, last_turn: bool = False) -> str:
-        """What the turns that are not undone changed, as a unified diff."""
-        return await self._with_history(lambda history: history.diff(last_turn))
+    async def diff(self, *, last_turn: bool = False, for_model: bool = False) -> str:
+        """What the turns that are not undone changed, as a unified diff.
+
+        Set `for_model` if a model will read it: that leaves out the files that it may not read.
+        """
+        scope = "turn" if last_turn else "session"
+        hidden = self._is_hidden if for_model else None
+        return await self._review(lambda review: review.diff(scope, hidden))
+
+    async def changes(self, scope: str = "session", *, for_model: bool = False) -> Changes:
+        """The same as `diff`, by file and by hunk. During a turn, it has the turns before that.
+
+        `scope` is `session`, `turn` for the latest, or the `turn` of a `FilesChanged` event.
+        """
+        hidden = self._is_hidden if for_model else None
+        return await self._review(lambda review: review.changes(scope, hidden))
+
+    async def keep(self, ids: Sequence[str], scope: str = "session") -> Changes:
+        """Mark files and hunks from `changes` as reviewed. An undo still takes them back."""
+        await self._review(lambda review: review.keep(ids, scope))
+        return await self.changes(scope)
+
+    async def revert(
+        self,
+        ids: Sequence[str],
+        scope: str = "session",
+        *,
+        dry_run: bool = False,
+        confirm: str = "",
+    ) -> UndoReport:
+        """Take back files and hunks from `changes`. The rest can still be undone afterwards.
+
+        Raises `TreadleError` for an id that the scope no longer has.
+        """
+        if confirm:
+            return await self.undo(dry_run, confirm=confirm)
+        return await self._restore(lambda h: h.revert(ids, scope, dry_run), dry_run, False)
+
+    def for_model(self, report: UndoReport) -> str:
+        """A report's text, without the files that the model may not read."""
+        return ModelNote.of(report).without(self._is_hidden)
 
     def changing(self) -> AbstractAsyncContextManager[object]:
         """Wrap what changes files outside any tool, such as a check command or a hook.
 
         While the agent is not at work, as when a session starts or ends, nothing is recorded.
         """
-        session = self._session
-        working = self._in_turn or any(task.kind == "agent" for task in session.tasks.running)
-        return self._recorded(None) if working and session.settings.undo.enabled else nullcontext()
+        working = self._in_turn or self._subagents
+        return self._recorded() if working and self._enabled else nullcontext()
+
+    @asynccontextmanager
+    async def as_turn(self, label: str) -> AsyncIterator[None]:
+        """Record all that changes within as one turn that can be undone, named by `label`.
+
+        Within a model's turn, the changes become part of that.
+        """
+        if self._in_turn or not self._enabled:
+            async with self.changing():
+                yield
+            return
+        try:
+            await self._begin_turn(label)
+            async with self._recorded():
+                yield
+        finally:
+            await self._end_turn()
 
     # Seams
 
     def around(self, call: ToolUse, ctx: RunContext) -> AbstractAsyncContextManager[object]:
-        if (ctx.tool and ctx.tool.read_only) or ctx.deps.root != self._session.workspace.root:
+        """Record a call that may change files: by saving those that it names, or by snapshots."""
+        tool = ctx.tool
+        if (tool and tool.read_only) or ctx.deps.root != self._session.workspace.root:
             return nullcontext()
-        paths = ctx.tool.paths(call.input) if ctx.tool else []
-        targets = {ctx.deps.resolve(path) for path in paths}
-        target = targets.pop() if len(targets) == 1 else None
-        # Several files, a folder or none named: it is recorded as a command is, by snapshots.
-        return self._recorded(None if target is None or target.is_dir() else target)
+        targets = sorted(
+            {ctx.deps.resolve(path) for path in tool.paths(call.input)} if tool else ()
+        )
+        if targets and not any(target.is_dir() for target in targets):
+            return self._recorded(targets)
+        command = "\n".join(tool.subjects(call.input)) if tool and tool.kind == "execute" else ""
+        cwd = call.input.get("cwd")
+        return self._recorded((), command, ctx.deps.resolve(cwd if isinstance(cwd, str) else "."))
 
     async def wrap_turn(self, turn: Turn, proceed: Proceed) -> Result[Any]:
+        """Give each turn a record of its own."""
         session = self._session
         timer = None
 
@@ -110,7 +199,9 @@ class Undo(Guardrail):
 
         unsubscribe = session.subscribe(on_event)
         try:
-            await self._begin_turn(turn)
+            await self._begin_turn(
+                " ".join(b.text[:1000] for b in turn.blocks if isinstance(b, Text))
+            )
             return await proceed(turn)
         finally:
             unsubscribe()
@@ -119,20 +210,34 @@ class Undo(Guardrail):
             await self._end_turn()
 
     async def aclose(self) -> None:
-        if self._resting:
-            self._resting.cancel()
+        """Store what has been recorded, and let other processes undo it."""
+        if self._releasing:
+            self._releasing.cancel()
         try:
             async with self._lock:
                 await self._finish()
         finally:
             self._release()
 
+    @property
+    def _enabled(self) -> bool:
+        return self._session.settings.undo.enabled
+
+    @property
+    def _subagents(self) -> list[Task]:
+        return [task for task in self._session.tasks.running if task.kind == "agent"]
+
+    def _is_hidden(self, path: bytes | str) -> bool:
+        return is_hidden(self._session, path)
+
+    def _tell_model(self, note: ModelNote) -> None:
+        self._session.note(note.for_model(self._is_hidden))
+
     # Recording
 
-    async def _begin_turn(self, turn: Turn) -> None:
+    async def _begin_turn(self, label: str) -> None:
         session = self._session
-        words = " ".join(b.text[:1000] for b in turn.blocks if isinstance(b, Text)).split()
-        prompt = " ".join(words)
+        prompt = " ".join(label.split())
         prompt = prompt[:_PROMPT_LENGTH] + "..." * (len(prompt) > _PROMPT_LENGTH)
         async with self._lock:
             self._in_turn = True
@@ -142,27 +247,29 @@ class Undo(Guardrail):
             await self._finish()
             with suppress(OSError, TreadleError):  # a turn that only reads can do without
                 for note in (await self._take_session_lock()).take_notes():
-                    session.note(note)
+                    self._tell_model(note)
 
     async def _end_turn(self) -> None:
         async with self._lock:
             self._in_turn = False
             await self._finish()
-            self._release_idle()
+            self._release_if_idle()
 
     def _prepare(self) -> None:
         if self._session_lock:
             self._get_recorder().prepare()
 
     @asynccontextmanager
-    async def _recorded(self, target: Path | None) -> AsyncIterator[None]:
+    async def _recorded(
+        self, targets: Sequence[Path] = (), command: str = "", cwd: Path | None = None
+    ) -> AsyncIterator[None]:
         self._calls += 1
         entered = False
         try:
             async with self._lock:
                 await self._take_session_lock()
             recorder = self._get_recorder()
-            async with recorder.edit(target) if target else recorder.command():
+            async with recorder.edit(targets) if targets else recorder.command(command, cwd):
                 entered = True
                 yield
         except (OSError, TreadleError) as error:
@@ -174,7 +281,7 @@ class Undo(Guardrail):
             ) from error
         finally:
             self._calls -= 1
-            self._release_idle()
+            self._release_if_idle()
 
     def _get_recorder(self) -> "Recorder":
         if self._recorder is None:
@@ -195,7 +302,7 @@ class Undo(Guardrail):
 
     async def _take_session_lock(self) -> SessionLock:
         session = self._session
-        deadline = time.monotonic() + _CLAIM_SECONDS
+        deadline = time.monotonic() + _LOCK_SECONDS
         while self._session_lock is None:
             self._session_lock = SessionLock.take(session.workspace.root, session.id)
             if self._session_lock:
@@ -206,24 +313,24 @@ class Undo(Guardrail):
                 await asyncio.sleep(0.02)
         return self._session_lock
 
-    def _release_idle(self) -> None:
-        """Let other processes undo again, once nothing of this session can change a file."""
-        if self._session_lock is None or self._in_turn or self._calls or self._resting:
+    def _release_if_idle(self) -> None:
+        """Let other processes undo again, once no agent of this session is at work."""
+        if self._session_lock is None or self._in_turn or self._calls or self._releasing:
             return
-        if self._session.tasks.running or (self._recorder and self._recorder.recording):
-            self._resting = asyncio.create_task(self._rest_after_tasks())
+        if self._subagents or (self._recorder and self._recorder.recording):
+            self._releasing = asyncio.create_task(self._release_after_subagents())
         elif not self._restoring:
             self._release()
 
-    async def _rest_after_tasks(self) -> None:
-        while running := self._session.tasks.running:
+    async def _release_after_subagents(self) -> None:
+        while running := self._subagents:
             await running[0].wait()
             await asyncio.sleep(0)
         async with self._lock:
             if not self._in_turn and not self._calls:
                 await self._finish()
-            self._resting = None
-            self._release_idle()
+            self._releasing = None
+            self._release_if_idle()
 
     def _release(self) -> None:
         if self._session_lock:
@@ -235,30 +342,39 @@ class Undo(Guardrail):
     async def _restore(
         self, act: Callable[["History"], UndoReport], dry_run: bool, stop_tasks: bool
     ) -> UndoReport:
-        from treadle.coder.undo.history import note_for
-
         session = self._session
         session.require_idle()
-        if not dry_run and (running := session.tasks.running):
-            if not stop_tasks:
-                names = ", ".join(task.id for task in running)
-                raise TreadleError(f"background work could change files again: stop {names} first")
+        if stop_tasks and not dry_run:
             await session.tasks.stop_all()
-        report = await self._with_history(act)
-        if not dry_run and (note := note_for(report)):
-            session.note(note)
+        elif self._subagents and not dry_run:
+            names = ", ".join(task.id for task in self._subagents)
+            raise TreadleError(f"background work could change files again: stop {names} first")
+        report = await self._with_history(lambda past: past.restorer.with_earlier(act(past)))
+        if report.changed and not dry_run:
+            self._tell_model(ModelNote.of(report))
             await session.save()
         return report
 
-    async def _with_history(self, act: Callable[["History"], T]) -> T:
+    async def _review(self, act: Callable[["Review"], T]) -> T:
+        """Reviewing changes no file, so it need not wait for a turn to end."""
+
+        def work(history: "History") -> T:
+            return act(history.review)
+
+        if self._in_turn or self._session.busy:
+            return await in_thread(lambda: self._open_history(work, locked=False))
+        return await self._with_history(work)
+
+    def _open_history(self, act: Callable[["History"], T], *, locked: bool) -> T:
         from treadle.coder.undo.history import open_history
 
-        def work() -> T:
-            root = self._session.workspace.root
-            settings = self._session.settings.undo
-            with open_history(root, settings, self._session.id, self._inherited) as history:
-                return act(history)
+        session = self._session
+        root = session.workspace.root
+        settings = session.settings.undo
+        with open_history(root, settings, session.id, self._inherited, locked=locked) as history:
+            return act(history)
 
+    async def _with_history(self, act: Callable[["History"], T]) -> T:
         async with self._lock:
             if self._in_turn:  # one that background work woke meanwhile
                 self._session.require_idle()
@@ -266,7 +382,7 @@ class Undo(Guardrail):
             try:
                 await self._take_session_lock()
                 await self._finish()
-                return await in_thread(work)
+                return await in_thread(lambda: self._open_history(act, locked=True))
             finally:
                 self._restoring = False
-                self._release_idle()
+                self._release_if_idle()

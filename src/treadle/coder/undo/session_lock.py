@@ -9,16 +9,19 @@ import msgspec
 from msgspec import Struct
 
 from treadle.coder.places import data_dir, project_key
+from treadle.coder.undo.report import ModelNote
 from treadle.errors import TreadleError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def undo_folder(root: Path) -> Path:
+    """The folder of all undo data for the tree at `root`."""
     return data_dir() / "undo" / project_key(root)
 
 
 def file_name(session_id: str) -> str:
+    """A session's id as it appears in the names of files."""
     return re.sub(r"[^\w-]", "_", session_id)
 
 
@@ -59,8 +62,9 @@ class Versioned(Struct):
 
 class _Kept(Struct):
     version: int = FORMAT_VERSION
-    notes: list[str] = []
+    notes: list[str] = []  # format 1 kept reports as plain text
     inherited: dict[str, int] = {}
+    reports: list[ModelNote] = []
 
 
 class SessionLock:
@@ -72,6 +76,7 @@ class SessionLock:
 
     @classmethod
     def take(cls, root: Path, session_id: str) -> "SessionLock | None":
+        """None if another process holds it."""
         path = undo_folder(root) / "sessions" / f"{file_name(session_id)}.json"
         if (fd := lock(path)) is None:
             return None
@@ -92,19 +97,22 @@ class SessionLock:
         return self._kept.inherited
 
     def inherit(self, sessions: dict[str, int]) -> None:
+        """Store `inherited`, for `treadle undo`, which does not read the transcript."""
         if sessions and not self._kept.inherited:
             self._kept.inherited = sessions
             self._save()
 
-    def leave_note(self, note: str) -> None:
-        """Keep news for the model until the session's next turn."""
-        self._kept.notes.append(note)
+    def leave_note(self, note: ModelNote) -> None:
+        """Keep a report for the model until the session's next turn."""
+        self._kept.reports.append(note)
         self._save()
 
-    def take_notes(self) -> list[str]:
-        notes = self._kept.notes
-        self._kept.notes = []
+    def take_notes(self) -> list[ModelNote]:
+        """The reports that were left, which are then gone."""
+        notes = [ModelNote(text, []) for text in self._kept.notes] + self._kept.reports
         if notes:
+            self._kept.notes = []
+            self._kept.reports = []
             self._save()
         return notes
 
@@ -112,5 +120,6 @@ class SessionLock:
         os.close(self._fd)
 
     def _save(self) -> None:
+        self._kept.version = FORMAT_VERSION
         os.ftruncate(self._fd, 0)
         os.write(self._fd, msgspec.json.encode(self._kept))

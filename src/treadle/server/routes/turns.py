@@ -1,10 +1,9 @@
-"""Setting the agent to work, stopping it, and taking its work back."""
+"""Setting the agent to work, and stopping it."""
 
 import asyncio
 
 from treadle.coder.files.images import load_image
 from treadle.coder.turn import Turn
-from treadle.coder.undo import Undo, UndoReport
 from treadle.errors import ConfigError
 from treadle.llm import Block, Text
 from treadle.server import bodies
@@ -66,20 +65,6 @@ async def clear(call: Call, body: bodies.NoFields) -> None:
     """Start an empty context in the same session."""
     async with call.loaded.exclusively() as session:
         await session.clear()
-
-
-@operations.add("POST", f"{SESSION}/undo", {200: UndoReport}, bodies.Restore)
-async def undo(call: Call, body: bodies.Restore) -> UndoReport:
-    """Take back the changes of the latest turn that changed files."""
-    async with call.loaded.exclusively() as session:
-        return await session.get(Undo).undo(body.dry_run, stop_tasks=body.stop_tasks)
-
-
-@operations.add("POST", f"{SESSION}/redo", {200: UndoReport}, bodies.Restore)
-async def redo(call: Call, body: bodies.Restore) -> UndoReport:
-    """Reverse the latest undo."""
-    async with call.loaded.exclusively() as session:
-        return await session.get(Undo).redo(body.dry_run, stop_tasks=body.stop_tasks)
 
 
 @operations.add("GET", f"{SESSION}/tasks", {200: bodies.Tasks})
