@@ -1,19 +1,28 @@
-"""The public surface as text, one fact a line."""
+"""The public surface as text, one fact a line.
 
+`python -m tests.support.surface` adds what is new to tests/public_surface.txt. No line ever leaves
+that file: a signature that has grown stands there in its old form too, and must still serve it.
+"""
+
+import ast
 import importlib
 import inspect
 import pkgutil
+import re
 import typing
 
 import click
 import msgspec
 
 import treadle
+import treadle.coder
+from tests.support.programs import ROOT
 from treadle.cli.root import treadle as root_command
 from treadle.coder.config.schema import Written
 from treadle.llm import Event
 
-FRONT_ENDS = ("cli", "tui", "headless")
+PINNED = ROOT / "tests/public_surface.txt"
+PRIVATE = ("cli",)
 
 
 def surface():
@@ -21,10 +30,17 @@ def surface():
     return sorted(lines | set(events()))
 
 
+def public_modules():
+    top = [m.name for m in pkgutil.iter_modules(treadle.__path__, "treadle.")]
+    inner = [
+        m.name for m in pkgutil.iter_modules(treadle.coder.__path__, "treadle.coder.") if m.ispkg
+    ]
+    names = ["treadle", "treadle.runner.events", *top, *inner]
+    return [name for name in names if name.removeprefix("treadle.") not in PRIVATE]
+
+
 def exports():
-    packages = [m.name for m in pkgutil.iter_modules(treadle.__path__) if m.ispkg]
-    names = [f"treadle.{name}" for name in packages if name not in FRONT_ENDS]
-    for name in ("treadle", "treadle.errors", "treadle.runner.events", *names):
+    for name in public_modules():
         module = importlib.import_module(name)
         for export in getattr(module, "__all__", ()):
             yield f"name {name}.{export}"
@@ -43,6 +59,7 @@ def members(cls):
         yield from (f"option {cls.__name__}.{key}" for key in cls.__annotations__)
     elif fields or inspect.isfunction(cls.__init__):
         yield call(cls.__name__, cls)
+        yield from (f"attribute {cls.__name__}.{name}" for name in attributes(cls))
     for name, value in inspect.getmembers_static(cls):
         value = getattr(value, "__func__", value)
         if name.startswith("_"):
@@ -51,6 +68,14 @@ def members(cls):
             yield f"property {cls.__name__}.{name}"
         elif inspect.isfunction(value) and value.__module__.startswith("treadle"):
             yield call(f"{cls.__name__}.{name}", value)
+
+
+def attributes(cls):
+    """The public attributes that its `__init__` sets."""
+    if inspect.isfunction(cls.__init__) and cls.__init__.__module__.startswith("treadle"):
+        yield from re.findall(
+            r"\bself\.([a-z]\w*)(?::[^=\n]+)? = ", inspect.getsource(cls.__init__)
+        )
 
 
 def call(name, function):
@@ -98,5 +123,50 @@ def events():
             yield f"event {cls.__struct_config__.tag}: {' '.join(cls.__struct_fields__)}"
 
 
+def serves(new, old):
+    """Whether a program written against the line `old` works with the line `new`."""
+    kind = old.partition(" ")[0]
+    if kind == "call" and new.partition("(")[0] == old.partition("(")[0]:
+        return new.endswith(" async") == old.endswith(" async") and takes_the_same(new, old)
+    if kind == "event" and new.partition(":")[0] == old.partition(":")[0]:
+        return set(old.split()) <= set(new.split())
+    if kind == "flag" and "|" in old and new.rpartition(" ")[0] == old.rpartition(" ")[0]:
+        return set(old.split()[-1].split("|")) <= set(new.split()[-1].split("|"))
+    return new == old
+
+
+def takes_the_same(new, old):
+    (ordered, defaults), (old_ordered, old_defaults) = parameters(new), parameters(old)
+    kept = all(
+        name in defaults
+        and (default in (None, defaults[name]) or (default == "..." and defaults[name]))
+        for name, default in old_defaults.items()
+    )
+    added = defaults.keys() - old_defaults.keys()
+    in_place = ordered[: len(old_ordered)] == old_ordered
+    return kept and in_place and all(defaults[name] is not None for name in added)
+
+
+def parameters(line):
+    """The positional names in order, and each name's default as text, or None if it has none."""
+    signature = line[line.index("(") : line.rindex(")") + 1]
+    given = ast.parse(f"def f{signature}: ...").body[0].args
+    ordered = [each.arg for each in (*given.posonlyargs, *given.args)]
+    values = [None] * (len(ordered) - len(given.defaults)) + given.defaults + given.kw_defaults
+    names = ordered + [each.arg for each in given.kwonlyargs]
+    defaults = {n: v and ast.unparse(v) for n, v in zip(names, values, strict=True)}
+    starred = {"*": given.vararg, "**": given.kwarg}
+    return ordered, defaults | {stars: "..." for stars, there in starred.items() if there}
+
+
+def differences():
+    """The pinned lines that no longer hold, and the lines that are not pinned yet."""
+    now = set(surface())
+    pinned = set(PINNED.read_text().splitlines())
+    broken = [old for old in pinned - now if not any(serves(new, old) for new in now)]
+    return sorted(broken), sorted(now - pinned)
+
+
 if __name__ == "__main__":
-    print(*surface(), sep="\n")
+    lines = {*PINNED.read_text().splitlines(), *surface()}
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(lines)))

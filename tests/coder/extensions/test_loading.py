@@ -133,6 +133,20 @@ async def test_a_broken_one_is_named_and_leaves_nothing_or_stops_all_if_required
         await run(project)
 
 
+async def test_an_install_that_never_ends_is_skipped(project, personal, monkeypatch):
+    monkeypatch.setattr("treadle.coder.extensions.outside.INSTALL_SECONDS", 0.01)
+    personal("stuck.py", adds("STUCK", "import asyncio") + "    await asyncio.Future()")
+    prompt, warnings = await run(project)
+    assert "STUCK" not in prompt
+    assert "its install did not end" in warnings
+
+
+async def test_a_package_may_be_made_of_links(project, personal):
+    main = personal("linked/__init__.py", "from .lib.body import install")
+    main.with_name("lib").symlink_to(write(project / "dotfiles/body.py", adds("LINKED")).parent)
+    assert "LINKED" in (await run(project))[0]
+
+
 async def test_the_settings_can_require_one(project, configure):
     configure({"guard": {"required": True}})
     with pytest.raises(ConfigError, match="required extension guard"):

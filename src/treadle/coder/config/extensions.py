@@ -37,10 +37,11 @@ def files_of(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     files: list[Path] = []
-    for folder, subfolders, names in os.walk(path):
+    # Links are followed, as dotfile managers make them. A loop of them runs into the limit.
+    for count, (folder, subfolders, names) in enumerate(os.walk(path, followlinks=True)):
         subfolders[:] = sorted(n for n in subfolders if n != "__pycache__" and n[0] != ".")
         files += [Path(folder, name) for name in sorted(names) if name[0] != "."]
-        if len(files) > MAX_FILES:
+        if len(files) > MAX_FILES or count > MAX_FILES:
             break
     return files[: MAX_FILES + 1]
 

@@ -1,5 +1,6 @@
 """The extensions that do not ship with Treadle: finding them, and surviving a broken one."""
 
+import asyncio
 import contextlib
 import functools
 import logging
@@ -21,6 +22,7 @@ from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError, TreadleError, describe_error
 
 ENTRY_POINT_GROUP = "treadle.extensions"
+INSTALL_SECONDS = 20.0
 log = logging.getLogger("treadle.coder")
 
 
@@ -69,7 +71,13 @@ class OutsideExtensions:
         if missing := [name for name in extension.needs if name not in present]:
             raise ConfigError(f"it needs {', '.join(missing)}, which is not installed")
         with self._session.undone_on_failure():
-            await run_install(extension, self._session)
+            try:
+                async with asyncio.timeout(INSTALL_SECONDS) as deadline:
+                    await run_install(extension, self._session)
+            except TimeoutError:
+                if not deadline.expired():
+                    raise
+                raise ConfigError(f"its install did not end in {INSTALL_SECONDS:g} s") from None
         self._report.append(f"{extension.name} ({extension.origin})")
 
     @contextlib.contextmanager
