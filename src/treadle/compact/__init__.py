@@ -4,11 +4,26 @@ from treadle.lazy import lazy_exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from treadle.compact.base import Sizes, WindowCompactor
+    from treadle.compact.pressure import DEFAULT_WINDOW, tokens_in_use
     from treadle.compact.structural import Structural, Tiered
     from treadle.compact.summary import Executive, Summary
 else:
     __getattr__ = lazy_exports(
-        __name__, structural=["Structural", "Tiered"], summary=["Executive", "Summary"]
+        __name__,
+        base=["Sizes", "WindowCompactor"],
+        pressure=["DEFAULT_WINDOW", "tokens_in_use"],
+        structural=["Structural", "Tiered"],
+        summary=["Executive", "Summary"],
     )
 
-__all__ = ["Executive", "Structural", "Summary", "Tiered"]
+__all__ = [
+    "DEFAULT_WINDOW",
+    "Executive",
+    "Sizes",
+    "Structural",
+    "Summary",
+    "Tiered",
+    "WindowCompactor",
+    "tokens_in_use",
+]

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from treadle.compact.base import Room
+from treadle.compact.base import Sizes
 from treadle.compact.trim import clip_tokens, fit, user_blocks
-from treadle.llm.messages import Block, Image, Message, Text
+from treadle.llm.messages import Block, File, Image, Message, Text
 from treadle.llm.text import to_json
-from treadle.llm.tokens import FRAME_TOKENS, IMAGE_TOKENS, estimate_tokens
+from treadle.llm.tokens import FRAME_TOKENS, estimate_tokens
 from treadle.runner.seams import Compaction
 
 MAX_KEPT_MESSAGES = 20
@@ -46,31 +46,32 @@ def _opens(message: Message) -> bool:
     return message.role == "assistant" or (bool(user_blocks(message)) and not message.results)
 
 
-def summary_tokens(room: Room) -> int:
-    return min(int(SUMMARY_SHARE * room.limit), MAX_SUMMARY_TOKENS)
+def summary_tokens(sizes: Sizes) -> int:
+    """The most tokens that a summary may have."""
+    return min(int(SUMMARY_SHARE * sizes.limit), MAX_SUMMARY_TOKENS)
 
 
 def cut(
-    messages: Sequence[Message], room: Room, summary: str | None = None, briefing: str = ""
+    messages: Sequence[Message], sizes: Sizes, summary: str | None = None, briefing: str = ""
 ) -> Compaction:
     """A new history. With no `summary`, a list of the last steps stands in for one."""
-    start = keep_from(messages, room.keep)
+    start = keep_from(messages, sizes.keep)
     older = messages[:start]
     recent = messages[start:]
-    size = summary_tokens(room)
+    size = summary_tokens(sizes)
     summary = clip_tokens(summary, size) if summary else _outline(older, size)
     blocks: list[Block] = [
-        *_carried_words(older, room, in_hand=not any(map(user_blocks, recent))),
+        *_carried_words(older, sizes, in_hand=not any(map(user_blocks, recent))),
         Text(f"{_BEGIN}{summary}{_END}", "summary"),
         *([Text(briefing, "summary")] if briefing else []),
     ]
     head = Message("user", tuple(blocks))
-    spare = int(0.9 * room.limit) - estimate_tokens(head)
-    recent = fit(recent, min(spare, max(room.keep, int(LAST_EXCHANGE_SHARE * room.limit))))
+    spare = int(0.9 * sizes.limit) - estimate_tokens(head)
+    recent = fit(recent, min(spare, max(sizes.keep, int(LAST_EXCHANGE_SHARE * sizes.limit))))
     return Compaction([head, *recent], summary)
 
 
-def _carried_words(older: Sequence[Message], room: Room, in_hand: bool) -> list[Block]:
+def _carried_words(older: Sequence[Message], sizes: Sizes, in_hand: bool) -> list[Block]:
     """They keep their source, so each later compaction carries them on in the same way.
 
     `in_hand` says that the last of these prompts is the one being worked on.
@@ -79,17 +80,20 @@ def _carried_words(older: Sequence[Message], room: Room, in_hand: bool) -> list[
     texts = [block.text for message in prompts for block in user_blocks(message)]
     if not texts:
         return [Text(_OPENING, "summary")]
-    budget = int(WORDS_SHARE * room.limit)
+    budget = int(WORDS_SHARE * sizes.limit)
     if in_hand:
-        latest = clip_tokens(texts[-1], int(LATEST_PROMPT_SHARE * room.limit))
+        latest = clip_tokens(texts[-1], int(LATEST_PROMPT_SHARE * sizes.limit))
         kept = [*_share(texts[:-1], max(budget - estimate_tokens(latest), budget // 3)), latest]
     else:
         kept = _share(texts, budget)
     manner = ", word for word." if kept == texts else ", shortened where they did not fit."
     blocks: list[Block] = [Text(_OPENING + _WORDS + manner, "summary"), *map(Text, kept)]
-    if in_hand and room.trigger != "overflow":  # the images may be what overflowed
-        images = [block for block in prompts[-1].blocks if isinstance(block, Image)]
-        blocks += images[: budget // IMAGE_TOKENS]
+    if in_hand and sizes.trigger != "overflow":  # the attachments may be what overflowed
+        for block in prompts[-1].blocks:
+            size = estimate_tokens(Message("user", (block,))) - FRAME_TOKENS
+            if isinstance(block, Image | File) and size <= budget:
+                blocks.append(block)
+                budget -= size
     return blocks
 
 
@@ -103,8 +107,8 @@ def _share(texts: list[str], tokens: int) -> list[str]:
     excess = sum(least) - tokens
     resume = 1
     while excess > 0 and resume < len(texts):
-        excess = excess - least[resume]
-        resume = resume + 1
+        excess -= least[resume]
+        resume += 1
     texts = texts[:1] + texts[resume:]
     sizes = sizes[:1] + sizes[resume:]
     left = tokens - FRAME_TOKENS * len(texts)

@@ -31,7 +31,13 @@ class Gauge(Struct):
         return self.fixed + self.history
 
 
+def tokens_in_use(conversation: Conversation) -> int:
+    """About how many tokens the conversation's next request will have."""
+    return gauge_of(RunContext(conversation)).tokens_in_use(conversation)
+
+
 def gauge_of(ctx: RunContext) -> Gauge:
+    """The run's gauge for its current context."""
     conversation = ctx.conversation
     gauge: Gauge | None = ctx.scratch.get(__name__)
     if gauge is None or gauge.context != conversation.context:
@@ -41,4 +47,5 @@ def gauge_of(ctx: RunContext) -> Gauge:
 
 
 async def window_of(provider: Provider | None) -> int:
+    """The model's window, or a usual one if that is unknown."""
     return (provider and (await provider.info()).context_window) or DEFAULT_WINDOW

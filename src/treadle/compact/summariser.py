@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from treadle.compact.base import Room
+from treadle.compact.base import Sizes
 from treadle.compact.cut import summary_tokens
 from treadle.compact.pressure import window_of
 from treadle.compact.trim import Trim, clip_tokens
 from treadle.errors import TreadleError
 from treadle.llm.events import Event, Notice
-from treadle.llm.messages import Image, Message, Text, ToolResult, ToolUse
+from treadle.llm.messages import File, Image, Message, Text, ToolResult, ToolUse
 from treadle.llm.provider import Effort, Provider, ProviderError, Request
 from treadle.llm.text import to_json
 from treadle.llm.tokens import estimate_tokens
@@ -36,20 +36,22 @@ class NoSummaryError(TreadleError):
 class Summariser:
     """One summary. Its requests are charged to the run."""
 
-    def __init__(self, model: Provider, effort: Effort | None, room: Room, ctx: RunContext) -> None:
+    def __init__(
+        self, model: Provider, effort: Effort | None, sizes: Sizes, ctx: RunContext
+    ) -> None:
         self._model = model
         self._effort = effort
-        self._room = room
+        self._sizes = sizes
         self._ctx = ctx
 
     async def write(self) -> str:
         """Raises `ProviderError` or `NoSummaryError`."""
-        room = self._room
-        size = summary_tokens(self._room)
+        sizes = self._sizes
+        size = summary_tokens(self._sizes)
         if self._model is not self._ctx.provider:
             return await self._in_chunks(await window_of(self._model), size)
-        needed = room.fixed + room.history + estimate_tokens(self._task(size)) + size // 2
-        if room.trigger != "overflow" and needed <= room.window:
+        needed = sizes.fixed + sizes.history + estimate_tokens(self._task(size)) + size // 2
+        if sizes.trigger != "overflow" and needed <= sizes.window:
             try:
                 return await self._on_the_cached_prefix(size)
             except NoSummaryError:
@@ -57,7 +59,7 @@ class Summariser:
             except ProviderError as error:
                 if error.kind not in ("overflow", "bad_request"):
                     raise
-        return await self._in_chunks(room.window, size)
+        return await self._in_chunks(sizes.window, size)
 
     async def _on_the_cached_prefix(self, size: int) -> str:
         conversation = self._ctx.conversation
@@ -114,7 +116,7 @@ class Summariser:
 
     def _task(self, size: int) -> str:
         task = _TASK.format(words=min(size // 2, MAX_WORDS))
-        focus = self._ctx.prompt if self._room.trigger == "request" else ""
+        focus = self._ctx.prompt if self._sizes.trigger == "request" else ""
         return f"{task}\n\nThe user wants this kept in particular: {focus}" if focus else task
 
 
@@ -139,3 +141,5 @@ def _lines(message: Message) -> Iterator[str]:
                 yield f"{'Error' if block.is_error else 'Result'}: {block.output}"
             case Image():
                 yield "(an image)"
+            case File():
+                yield f"(the file {block.name or block.media_type})"

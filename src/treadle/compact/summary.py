@@ -4,7 +4,7 @@ import inspect
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from treadle.compact.base import Room, WindowCompactor
+from treadle.compact.base import Sizes, WindowCompactor
 from treadle.compact.cut import cut, keep_from
 from treadle.compact.summariser import NoSummaryError, Summariser
 from treadle.compact.trim import clip_tokens
@@ -46,26 +46,27 @@ class Summary(WindowCompactor):
         self.model = model
         self.effort = effort
 
-    async def shrink(self, room: Room, ctx: RunContext) -> Compaction | None:
-        summary = await self._summarise(room, ctx)
+    async def shrink(self, sizes: Sizes, ctx: RunContext) -> Compaction | None:
+        """The shorter history, or None if there is none to be had."""
+        summary = await self._summarise(sizes, ctx)
         if summary is None and (spent := ctx.budget.spent()):
             ctx.stop("limit", *spent)  # the history can wait for a run that can afford a summary
             return None
-        return cut(ctx.conversation.messages, room, summary, await self._briefing(room, ctx))
+        return cut(ctx.conversation.messages, sizes, summary, await self._briefing(sizes, ctx))
 
-    async def _briefing(self, room: Room, ctx: RunContext) -> str:
+    async def _briefing(self, sizes: Sizes, ctx: RunContext) -> str:
         return ""
 
-    async def _summarise(self, room: Room, ctx: RunContext) -> str | None:
+    async def _summarise(self, sizes: Sizes, ctx: RunContext) -> str | None:
         model = self.model or ctx.provider
         if model is None:
             return None
         await ctx.emit(Notice("Compacting the conversation."))
         try:
-            return await Summariser(model, self.effort, room, ctx).write()
+            return await Summariser(model, self.effort, sizes, ctx).write()
         except (ProviderError, NoSummaryError) as error:
             # A cut would cost the history, and not get the run any further.
-            pointless = model is ctx.provider or room.trigger == "request"
+            pointless = model is ctx.provider or sizes.trigger == "request"
             if pointless and isinstance(error, ProviderError) and error.kind in _UNREACHABLE:
                 raise
             if not ctx.budget.spent():
@@ -94,17 +95,17 @@ class Executive(Summary):
         super().__init__(model, effort=effort, threshold=threshold, keep=keep, window=window)
         self.briefing = briefing
 
-    async def _briefing(self, room: Room, ctx: RunContext) -> str:
+    async def _briefing(self, sizes: Sizes, ctx: RunContext) -> str:
         given = self.briefing(ctx) if self.briefing else ""
         text = await given if inspect.isawaitable(given) else given
-        facts = clip_tokens(_tally(room, ctx), int(FACTS_SHARE * room.limit))
+        facts = clip_tokens(_tally(sizes, ctx), int(FACTS_SHARE * sizes.limit))
         return "\n\n".join(filter(None, [facts, text]))
 
 
-def _tally(room: Room, ctx: RunContext) -> str:
+def _tally(sizes: Sizes, ctx: RunContext) -> str:
     messages = ctx.conversation.messages
     state = ctx.state(TALLIES)
-    calls = [c for message in messages[: keep_from(messages, room.keep)] for c in message.calls]
+    calls = [c for message in messages[: keep_from(messages, sizes.keep)] for c in message.calls]
     named = [path for call in calls if isinstance(path := call.input.get("path"), str)]
     latest_first = dict.fromkeys(path[:300] for path in [*named[::-1], *state.get("paths", [])])
     state["paths"] = paths = list(latest_first)[:MAX_PATHS]

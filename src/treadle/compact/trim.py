@@ -23,6 +23,7 @@ class Trim(Struct, frozen=True):
     prose: int | None = None  # the model's text, notes, and the strings in a call's arguments
 
     def of(self, messages: Sequence[Message]) -> list[Message]:
+        """The messages, trimmed and without their thinking."""
         return [self._message(message.without_thinking()) for message in messages]
 
     def _message(self, message: Message) -> Message:
@@ -63,6 +64,7 @@ def clip_tokens(text: str, tokens: int) -> str:
 
 
 def user_blocks(message: Message) -> list[Text]:
+    """What the user themselves wrote in a message."""
     if message.role != "user":
         return []
     return [block for block in message.blocks if isinstance(block, Text) and block.source == "user"]

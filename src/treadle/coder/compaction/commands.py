@@ -3,13 +3,23 @@
 from collections import Counter
 
 from treadle.coder.command import Answer
+from treadle.coder.compaction.compactor import CodingCompactor
 from treadle.coder.compaction.service import RECALL
 from treadle.coder.session import CodingSession
-from treadle.compact.pressure import DEFAULT_WINDOW, gauge_of
+from treadle.compact import DEFAULT_WINDOW, tokens_in_use
 from treadle.errors import TreadleError
-from treadle.llm import Block, Conversation, Image, Message, Request, Text, ToolResult, ToolUse
-from treadle.llm.tokens import estimate_tokens
-from treadle.tools import RunContext
+from treadle.llm import (
+    Block,
+    Conversation,
+    File,
+    Image,
+    Message,
+    Request,
+    Text,
+    ToolResult,
+    ToolUse,
+    estimate_tokens,
+)
 
 BAR_WIDTH = 10  # so that a row fits a terminal of 40 columns
 _TEXT_KINDS = {
@@ -22,6 +32,7 @@ _TEXT_KINDS = {
 
 
 async def compact_now(session: CodingSession, focus: str) -> Answer:
+    """Summarise the conversation, keeping `focus` in particular."""
     before = estimate_tokens(session.conversation.messages)
     if len(session.conversation.messages) < 2:
         return Answer(text="There is nothing to compact yet.")
@@ -35,12 +46,14 @@ async def compact_now(session: CodingSession, focus: str) -> Answer:
 
 
 async def show_context(session: CodingSession) -> Answer:
+    """What fills the window, and when it will be compacted."""
     provider = session.models.get()
     settings = session.settings.compaction
-    known = (await provider.info()).context_window
+    info = await provider.info()
+    known = info.context_window
     window = known or DEFAULT_WINDOW
     conversation = session.conversation
-    used = gauge_of(RunContext(conversation)).tokens_in_use(conversation)
+    used = tokens_in_use(conversation)
     lines = [f"{provider.name}: about {used:,} of {window:,} tokens ({used / window:.0%})", ""]
     parts = _parts(conversation)
     for kind, tokens in parts.most_common():
@@ -53,9 +66,13 @@ async def show_context(session: CodingSession) -> Answer:
     if not known:
         lines.append("The window is assumed: state the model's `context_window` in the settings.")
     if settings.auto:
-        lines.append(f"Compaction starts at {int(settings.threshold * window):,} tokens.")
+        lines.append(f"Compaction starts at {CodingCompactor(session, ()).due_at(info):,} tokens.")
     else:
         lines.append("Automatic compaction is off.")
+    if info.price_step:
+        lines.append(
+            f"Prices rise above {info.price_step:,} tokens. `compaction.at_tokens` overrides that."
+        )
     if count := conversation.state.get(RECALL, {}).get("compactions"):
         lines.append(f"Compactions so far: {count}.")
     return Answer(text="\n".join(lines))
@@ -84,4 +101,6 @@ def _kind(block: Block) -> str:
             return "Tool results"
         case Image():
             return "Images"
+        case File():
+            return "Files"
     return "Thinking"

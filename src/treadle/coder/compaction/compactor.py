@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from treadle.coder import todo
 from treadle.coder.session import CodingSession
-from treadle.compact.base import Room, WindowCompactor
+from treadle.compact import Sizes, WindowCompactor
 from treadle.errors import ConfigError
 from treadle.llm import Notice, Provider
 from treadle.runner import Compaction, Trigger
@@ -12,6 +12,8 @@ from treadle.tools import RunContext
 
 
 class CodingCompactor(WindowCompactor):
+    """`before` is awaited only when a compaction is about to happen."""
+
     def __init__(
         self,
         session: CodingSession,
@@ -19,19 +21,20 @@ class CodingCompactor(WindowCompactor):
     ) -> None:
         settings = session.settings.compaction
         super().__init__(threshold=settings.threshold, keep=settings.keep)
+        self.at_tokens = settings.at_tokens
         self._session = session
         self._before = before
 
-    async def shrink(self, room: Room, ctx: RunContext) -> Compaction | None:
+    async def shrink(self, sizes: Sizes, ctx: RunContext) -> Compaction | None:
         from treadle.compact import Executive
 
         for callback in self._before:
-            await callback(room.trigger, ctx)
+            await callback(sizes.trigger, ctx)
             if ctx.ending:
                 return None
         model = await self._model(ctx)
         return await Executive(model, briefing=_brief, effort=self._session.effort).shrink(
-            room, ctx
+            sizes, ctx
         )
 
     async def _model(self, ctx: RunContext) -> Provider | None:

@@ -1,6 +1,9 @@
 """The language servers that Treadle knows, and which of them are installed."""
 
 import os
+import re
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,8 @@ from treadle.coder.config.sections.lsp import LspServerSettings, LspSettings
 
 
 class Spec(Struct, frozen=True):
+    """A language server: how to start it, and which files it takes."""
+
     name: str
     command: list[str]
     extensions: list[str]
@@ -74,11 +79,31 @@ _BUILT_IN = (
 def find_servers(settings: LspSettings, root: Path) -> list[Spec]:
     """Every known server, the user's own first, each with its program or why it is unusable."""
     built_in = {spec.name: spec for spec in _BUILT_IN}
+    if not settings.servers.get("typescript", LspServerSettings()).command:
+        built_in["typescript"] = _for_installed_typescript(built_in["typescript"], root)
     own = {name: Spec(name, [], [], []) for name in settings.servers if name not in built_in}
     return [
         _locate(spec, settings.servers.get(name, LspServerSettings()), root)
         for name, spec in (own | built_in).items()
     ]
+
+
+def _for_installed_typescript(spec: Spec, root: Path) -> Spec:
+    """TypeScript 7 is its own server, and lacks the tsserver that the usual one drives.
+
+    The project's TypeScript decides, whether it is at the root or one folder down.
+    """
+    packages = [root / "node_modules/typescript", *sorted(root.glob("*/node_modules/typescript"))]
+    if on_path := shutil.which("tsc"):
+        packages.append(Path(on_path).resolve().parent.parent)
+    for package in packages:
+        with suppress(OSError):
+            found = re.search(rb'"version":\s*"(\d+)', (package / "package.json").read_bytes())
+            if found and int(found[1]) >= 7:
+                command = [str(package / "bin/tsc"), "--lsp", "--stdio"]
+                return replace(spec, command=command, options={})
+            break
+    return spec
 
 
 def _locate(spec: Spec, given: LspServerSettings, root: Path) -> Spec:

@@ -9,6 +9,8 @@ from treadle.coder.config.sections.web import WebSettings
 
 
 class Engine(Struct, frozen=True):
+    """A search service with an API of its own."""
+
     name: str
     variable: str  # holds its key; for SearXNG, its address
     url: str = ""
@@ -23,6 +25,9 @@ ENGINES = {
 
 
 def choose_engine(settings: WebSettings) -> Engine | None:
+    """The engine that the settings name, or else the first whose variable is set."""
+    if settings.search == "provider":
+        return None
     for name in [settings.search] if settings.search else ENGINES:
         engine = ENGINES[name]
         value = os.environ.get(engine.variable, "").strip()

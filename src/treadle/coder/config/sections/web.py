@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 class WebSettings(Struct, frozen=True, kw_only=True):
     enabled: bool = True
-    search: Literal["brave", "tavily", "searxng"] | None = None  # else the first with a variable
+    #: Unless it is set: the first engine with a variable, else the model's provider.
+    search: Literal["brave", "tavily", "searxng", "provider"] | None = None
     search_url: str | None = None
 
     def tightened_by(self, shared: Self) -> Self:
