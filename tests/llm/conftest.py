@@ -8,13 +8,33 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.llm.loopback import Heard, Server
-from treadle.llm import retry
+from tests.llm.vendors import Vendor
+from treadle.llm import ProviderConfig, connect, retry
 
 
 @pytest.fixture
 def server():
     with Server() as server:
         yield server
+
+
+@pytest.fixture
+def vendor(server, monkeypatch, dead_url):
+    """Starts a simulated vendor, and sets its variables. `.connect()` gives its provider."""
+
+    def start(name, *model):
+        simulated = Vendor(name, *model)
+        server.play(simulated)
+        monkeypatch.setenv("HTTPS_PROXY", dead_url)  # a route that went astray stays on loopback
+        simulated.settings = simulated.set_up(server.url, monkeypatch.setenv)
+        providers = {name: ProviderConfig(**each) for name, each in simulated.settings.items()}
+        simulated.providers = providers
+        simulated.connect = lambda spec=simulated.spec, **more: connect(
+            spec, providers=providers, **more
+        )
+        return simulated
+
+    return start
 
 
 @pytest.fixture

@@ -38,14 +38,35 @@ def check_tools(names, schemas, pattern):
         need(not {"oneOf", "allOf", "anyOf"} & schema.keys(), "a schema's root has alternatives")
 
 
+def check_closed(schema, all_required, is_root=True):
+    """The subset that a strict schema mode takes."""
+    need(not is_root or schema.get("type") == "object", "the root of a schema is not an object")
+    need(not {"$ref", "minimum", "maxLength", "oneOf"} & schema.keys(), "an unknown schema keyword")
+    properties = schema.get("properties", {})
+    if schema.get("type") == "object":
+        need(schema.get("additionalProperties") is False, "a schema's object is open")
+        need(not all_required or set(schema["required"]) == set(properties), "an optional field")
+    items = [schema["items"]] if "items" in schema else []
+    for child in [*properties.values(), *schema.get("anyOf", ()), *items]:
+        check_closed(child, all_required, is_root=False)
+
+
 def anthropic(body):
     need(body["max_tokens"] > 0, "max_tokens is required")
-    need(not {"temperature", "top_p", "top_k"} & body.keys(), "sampling parameters")
+    model = body.get("model", "")
+    if re.search(r"claude-\w+-(5|4-[7-9])", model):
+        need(not {"temperature", "top_p", "top_k"} & body.keys(), "sampling parameters")
+    if re.search(r"(opus|sonnet)-5-[5-9]", model):
+        need(body.get("tool_choice", {}).get("type") not in ("any", "tool"), "forced tool_choice")
+    need(body["max_tokens"] <= (64_000 if "4-5" in model else 128_000), "max_tokens is too large")
+    if schema := body.get("output_config", {}).get("format", {}).get("schema"):
+        check_closed(schema, all_required=False)
     need(json.dumps(body).count('"cache_control"') <= 4, "too many cache marks")
     need(all(block["text"].strip() for block in body.get("system", ())), "blank system")
     if (thinking := body.get("thinking", {})).get("type") == "enabled":
         need(1024 <= thinking["budget_tokens"] < body["max_tokens"], "budget out of range")
-    tools, name = body.get("tools", ()), r"[a-zA-Z0-9_-]{1,128}"
+    tools = [tool for tool in body.get("tools", ()) if "type" not in tool]
+    name = r"[a-zA-Z0-9_-]{1,128}"
     check_tools([t["name"] for t in tools], [t["input_schema"] for t in tools], name)
     messages, waiting, seen = body["messages"], [], []
     need(messages[0]["role"] == "user", "the first message must be the user's")
@@ -74,10 +95,33 @@ def anthropic(body):
     need(all(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", each) for each in seen), "an id is not valid")
 
 
+def vertex(body):
+    need("model" not in body, "model: Extra inputs are not permitted")
+    need(body["anthropic_version"] in ("2026-10-21", "vertex-2023-10-16"), "anthropic_version")
+    anthropic(body)
+
+
+def bedrock(body):
+    need(not {"model", "stream"} & body.keys(), "Malformed input request: extraneous key")
+    need(body["anthropic_version"] in ("2026-10-21", "bedrock-2023-05-31"), "anthropic_version")
+    anthropic(body)
+
+
+def chatgpt(body):
+    refused = {"max_output_tokens", "temperature", "top_p", "prompt_cache_options"} & body.keys()
+    need(not refused and body["stream"], f"Unsupported parameter: {refused}")
+    need(all(item.get("role") != "system" for item in body["input"]), "no system messages")
+    responses(body)
+
+
 def responses(body):
+    need(not {"seed", "stop"} & body.keys(), "Unknown parameter")
+    if (answer := body.get("text", {}).get("format", {})).get("strict"):
+        check_closed(answer["schema"], all_required=True)
     need(body["store"] is False, "these tests expect nothing to be stored")
     need(body.get("max_output_tokens", 16) >= 16, "max_output_tokens is below 16")
-    tools, name = body.get("tools", ()), r"[a-zA-Z0-9_-]{1,64}"
+    tools = [tool for tool in body.get("tools", ()) if tool["type"] == "function"]
+    name = r"[a-zA-Z0-9_-]{1,64}"
     check_tools([t["name"] for t in tools], [t["parameters"] for t in tools], name)
     need(all(tool["strict"] is False for tool in tools), "the schema is not strict")
     items, reasoned, calls, outputs = body["input"], set(), [], []
@@ -93,15 +137,19 @@ def responses(body):
         if item["type"] == "function_call":
             need(re.fullmatch(name, item["name"]), "a call's name is not valid")
             need(isinstance(json.loads(item["arguments"]), dict), "arguments")
-            calls.append(item["call_id"])
-        elif item["type"] == "function_call_output":
-            need(item["call_id"] in calls, "an output has no call")
-            outputs.append(item["call_id"])
+        if item["type"] in ("function_call", "custom_tool_call"):
+            calls.append((item["type"], item["call_id"]))
+        elif item["type"].endswith("_output"):
+            outputs.append((item["type"].removesuffix("_output"), item["call_id"]))
+            need(outputs[-1] in calls, "an output has no call")
     need(sorted(set(calls)) == sorted(calls) == sorted(outputs), "unpaired calls")
 
 
 def chat(body, ids=r".{1,40}"):
-    functions, name = [tool["function"] for tool in body.get("tools", ())], r"[a-zA-Z0-9_-]{1,64}"
+    functions = [tool["function"] for tool in body.get("tools", ()) if tool["type"] == "function"]
+    name = r"[a-zA-Z0-9_-]{1,64}"
+    if (answer := body.get("response_format", {}).get("json_schema", {})).get("strict"):
+        check_closed(answer["schema"], all_required=True)
     check_tools([f["name"] for f in functions], [f["parameters"] for f in functions], name)
     need(body.get("tools") != [], "an empty list of tools")
     roles, waiting = [message["role"] for message in body["messages"]], []
@@ -111,7 +159,9 @@ def chat(body, ids=r".{1,40}"):
     for message, before in zip(body["messages"], [None, *roles], strict=False):
         if message["role"] == "tool":
             need(message["tool_call_id"] in waiting, "a result has no call")
-            need(isinstance(message["content"], str) and message["content"], "a result's content")
+            content = message["content"]
+            is_marked = isinstance(content, list) and "cache_control" in content[0]
+            need(content and (is_marked or isinstance(content, str)), "a result's content")
             waiting.remove(message["tool_call_id"])
             continue
         need(not waiting, "a call has no result")
@@ -129,7 +179,7 @@ def chat(body, ids=r".{1,40}"):
 
 def mistral(body):
     chat(body, ids=r"[a-zA-Z0-9]{9}")
-    need("stream_options" not in body, "extra inputs are not permitted")
+    need(not {"stream_options", "seed"} & body.keys(), "extra inputs are not permitted")
     roles = " ".join(message["role"] for message in body["messages"])
     need("tool user" not in roles, "unexpected role user after role tool")
 
@@ -141,8 +191,22 @@ def groq(body):
 
 def deepseek(body):
     chat(body)
-    turns = [message for message in body["messages"] if "tool_calls" in message]
+    turns = [message for message in body["messages"] if message["role"] == "assistant"]
     need(all("reasoning_content" in turn for turn in turns), "it must be passed back")
+    need("response_format" not in body, "This response_format type is unavailable now")
+    need(body.get("reasoning_effort", "low") in ("low", "high", "max"), "unknown effort")
+
+
+def kimi(body):
+    deepseek(body)
+    need(body.get("tool_choice", "none") == "none", "tool_choice is not supported")
+
+
+def glm(body):
+    chat(body)
+    need("$ref" not in json.dumps(body.get("tools")), "it would garble these arguments")
+    need(body.get("thinking") != {"type": "disabled"}, "please use low, high, or max")
+    need(body.get("reasoning_effort", "low") in ("low", "high", "max"), "unknown effort")
 
 
 def ollama(body):
@@ -155,7 +219,7 @@ def ollama(body):
 
 
 def gemini(body):
-    tools = [f for tool in body.get("tools", ()) for f in tool["functionDeclarations"]]
+    tools = [f for tool in body.get("tools", ()) for f in tool.get("functionDeclarations", ())]
     name = r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}"
     check_tools([t["name"] for t in tools], [t["parametersJsonSchema"] for t in tools], name)
     need(not re.search(r'"\$(ref|defs|schema)"', json.dumps(tools)), "unknown schema keyword")
@@ -169,6 +233,7 @@ def gemini(body):
         answered = [p["functionResponse"] for p in parts if "functionResponse" in p]
         need([r["name"] for r in answered] == waiting, "one response for each call")
         need(all(isinstance(r["response"], dict) for r in answered), "a response is not an object")
+        need("image/gif" not in json.dumps(answered), "a function response cannot hold a GIF")
         calls = [part for part in parts if "functionCall" in part]
         waiting = [call["functionCall"]["name"] for call in calls]
         need(all(re.fullmatch(name, each) for each in waiting), "a call's name is not valid")

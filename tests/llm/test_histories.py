@@ -25,8 +25,9 @@ from treadle.llm import (
 )
 from treadle.llm.history import INTERRUPTED
 
-TARGETS = [*PROTOCOLS, "mistral", "groq", "deepseek"]
+TARGETS = [*PROTOCOLS, "mistral", "groq", "deepseek", "kimi", "glm"]
 MODELS = {"anthropic": "claude-haiku-4-5", "gemini": "gemini-4-neon", "responses": "gpt-6-luna"}
+MODELS |= {"kimi": "kimi-k3", "glm": "glm-5.3"}
 PICTURE = Image("image/png", "aGVsbG8=")
 UNSENDABLE = [Image("image/tiff", "AA=="), Image("image/png", ""), File("audio/ogg", "AA==")]
 TEXTS = ["", " ", "\n", "hello", "größe 東京 \U0001f600", 'a "quote" \\ \u2028', "\udcff"]
@@ -47,7 +48,7 @@ def provider_for(server, target):
     config = {"max_retries": 0, "context_window": 99_999}
     if target in PROTOCOLS:
         return server.connect(f"my-{target}", MODELS.get(target, "m"), type=target, **config)
-    return server.connect(target, **config)
+    return server.connect(target, MODELS.get(target, "m"), **config)
 
 
 def stream_of(target):

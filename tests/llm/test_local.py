@@ -91,7 +91,7 @@ async def test_a_compatible_server_is_asked_for_its_window_once(provider, pages,
 async def test_a_count_far_below_the_prompt_warns_once(
     provider, stream, counted, warnings, server, heard
 ):
-    server.play(stream(prompt_tokens=counted))
+    server.play(stream(usage=(counted, 0, 0, 7)))
     connected = server.connect(provider)
     for _ in range(2):
         await ask(connected, LONG, heard=heard, cache_key="k")
@@ -99,7 +99,7 @@ async def test_a_count_far_below_the_prompt_warns_once(
 
 
 async def test_a_prompt_that_ollama_had_cached_is_not_taken_for_a_cut_one(server, heard):
-    server.play(ollama(prompt_tokens=8000), ollama(prompt_tokens=12))
+    server.play(ollama(usage=(8000, 0, 0, 7)), ollama(usage=(12, 0, 0, 7)))
     provider = server.connect("ollama")
     reply = await ask(provider, LONG, heard=heard, cache_key="k")
     await ask(provider, LONG, reply.message, Message.user("More"), heard=heard, cache_key="k")

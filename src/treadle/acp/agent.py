@@ -11,23 +11,27 @@ from acp import PROTOCOL_VERSION, Client, RequestError, schema
 from msgspec.structs import replace
 
 from treadle import __version__
-from treadle.acp import settings
+from treadle.acp import settings, sign_in
 from treadle.acp.content import ContentBlock
 from treadle.acp.thread import Thread
+from treadle.coder.models import NoModelError
 from treadle.coder.options import Options
 from treadle.coder.places import project_root
 from treadle.coder.project import Project
 from treadle.coder.store import list_sessions
 from treadle.errors import ConfigError, TreadleError
-from treadle.llm import Json
+from treadle.llm import Json, ProviderError
 
 PAGE = 100
+_SIGN_IN_NEEDED = -32000
 _INVALID = -32602
 _FAILED = -32603
 _NOT_FOUND = -32002
 
 
 class Agent:
+    """One editor's connection, with the sessions that it has open."""
+
     _client: Client
 
     def __init__(self, defaults: Options) -> None:
@@ -48,7 +52,7 @@ class Agent:
         return schema.InitializeResponse(
             protocol_version=PROTOCOL_VERSION,
             agent_info=schema.Implementation(name="treadle", title="Treadle", version=__version__),
-            auth_methods=[],
+            auth_methods=sign_in.methods(client_capabilities),
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
                 prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
@@ -60,6 +64,11 @@ class Agent:
                 ),
             ),
         )
+
+    async def authenticate(self, method_id: str, **_: Any) -> schema.AuthenticateResponse:
+        with _as_request_errors():
+            await sign_in.authenticate(method_id)
+        return schema.AuthenticateResponse()
 
     async def new_session(
         self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
@@ -105,8 +114,11 @@ class Agent:
     async def prompt(
         self, session_id: str, prompt: Sequence[ContentBlock], **_: Any
     ) -> schema.PromptResponse:
+        thread = self._thread(session_id)
         with _as_request_errors():
-            return schema.PromptResponse(stop_reason=await self._thread(session_id).prompt(prompt))
+            if thread.session.models.name is None:
+                await sign_in.take_up_model(thread.session)
+            return schema.PromptResponse(stop_reason=await thread.prompt(prompt))
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if thread := self._threads.get(session_id):
@@ -178,6 +190,8 @@ def _as_request_errors() -> Iterator[None]:
         yield
     except TreadleError as error:
         code = _INVALID if isinstance(error, ConfigError) else _FAILED
+        was_refused = isinstance(error, ProviderError) and error.kind == "auth"
+        code = _SIGN_IN_NEEDED if was_refused or isinstance(error, NoModelError) else code
         raise RequestError(code, str(error)) from error
 
 

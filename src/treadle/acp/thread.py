@@ -21,7 +21,7 @@ from treadle.coder.session import CodingSession, SessionBusyError
 from treadle.coder.store import Store
 from treadle.coder.turn import Turn
 from treadle.errors import ConfigError, TreadleError
-from treadle.llm import Event
+from treadle.llm import Event, ProviderError
 from treadle.runner import Result
 from treadle.runner.events import Done, RunStart
 
@@ -117,6 +117,8 @@ class Thread:
         if result is None or result.reason == "cancelled":
             return "cancelled"
         if result.reason == "error":
+            if isinstance(result.exception, ProviderError):
+                raise result.exception
             raise TreadleError(result.error)
         await self._show_usage()
         return _STOP_REASONS.get(result.cause, "end_turn")

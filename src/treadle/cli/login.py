@@ -2,13 +2,39 @@
 
 import asyncio
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
+from treadle.browser import open_browser
 from treadle.coder.config import load_settings
 from treadle.llm import chatgpt_login
 from treadle.llm.presets import PRESETS
+
+
+class _Lines:
+    """Standard input, read on a thread that a finished sign-in does not have to wait for."""
+
+    def __init__(self) -> None:
+        self._lines: asyncio.Queue[str] | None = None
+
+    async def next(self) -> str:
+        """The next line. At the end of the input it waits for ever, as the browser may yet call."""
+        if self._lines is None:
+            self._lines = asyncio.Queue()
+            arguments = (asyncio.get_running_loop(), self._lines)
+            threading.Thread(target=self._read, args=arguments, daemon=True).start()
+        else:
+            click.echo("That is not the address of this sign-in. Paste all of it.", err=True)
+        return await self._lines.get()
+
+    @staticmethod
+    def _read(loop: asyncio.AbstractEventLoop, lines: asyncio.Queue[str]) -> None:
+        # Unbuffered, because Python cannot exit while a thread holds the lock of sys.stdin.
+        with suppress(OSError, RuntimeError), open(0, "rb", buffering=0, closefd=False) as stdin:
+            for line in filter(bytes.strip, stdin):
+                loop.call_soon_threadsafe(lines.put_nowait, line.decode(errors="replace"))
 
 
 @click.command()
@@ -17,12 +43,10 @@ from treadle.llm.presets import PRESETS
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
-    default=chatgpt_login.PORT,
-    show_default=True,
-    help="Where the browser is sent back to. Another port needs a client id of your own.",
+    help=f"Where the browser is sent back to. By default {chatgpt_login.PORT}, or any free port.",
 )
 @click.option("--logout", is_flag=True, help="Forget the stored sign-in.")
-def login(provider: str, no_browser: bool, port: int, logout: bool) -> None:
+def login(provider: str, no_browser: bool, port: int | None, logout: bool) -> None:
     """Sign in with a ChatGPT plan."""
     if logout:
         click.echo("Signed out." if chatgpt_login.logout() else "You were not signed in.")
@@ -30,13 +54,11 @@ def login(provider: str, no_browser: bool, port: int, logout: bool) -> None:
 
     def show(url: str) -> None:
         click.echo(f"Open this address to sign in:\n\n  {url}\n", err=True)
+        click.echo(chatgpt_login.PASTE_ADVICE, err=True)
         if not no_browser:
-            import webbrowser
-
-            # Some browsers do not return until they are closed.
-            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+            open_browser(url)
 
     config = load_settings(Path.cwd()).providers.get(provider)
-    email = asyncio.run(chatgpt_login.login(show, config, port=port))
+    email = asyncio.run(chatgpt_login.login(show, config, port=port, pasted=_Lines().next))
     model = f"{provider}/{PRESETS[provider].default_model}"
     click.echo(f"Signed in{f' as {email}' if email else ''}. Try: treadle --model {model}")

@@ -35,6 +35,10 @@ FORMAT_VERSION = 2
 LOGIN_SECONDS = 600.0
 TOKEN_SECONDS = 30.0
 REFRESH_MARGIN = 300.0
+PASTE_ADVICE = (
+    "If the browser is on another machine, its last page will fail to load. Copy that page's "
+    "address, which starts with http://127.0.0.1, and paste it here."
+)
 
 _REGISTRAR = "dynamic_agent_client"  # stands for a client until OpenAI has issued one
 _IDENTITY_SCOPES = "openid profile email offline_access"

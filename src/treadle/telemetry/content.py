@@ -6,10 +6,20 @@ from treadle.llm import Block, Json, Message, Text, Thinking, ToolResult, ToolUs
 from treadle.llm.text import clip, to_json
 
 MAX_CHARACTERS = 16_000
-_PROVIDERS = {"gemini": "gcp.gemini", "chatgpt": "openai", "mistral": "mistral_ai", "xai": "x_ai"}
+_PROVIDERS = {
+    "gemini": "gcp.gemini",
+    "chatgpt": "openai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+    "bedrock": "aws.bedrock",
+    "vertex": "gcp.vertex_ai",
+    "azure": "azure.ai.openai",
+    "foundry": "azure.ai.inference",
+}
 
 
 def model_attributes(spec: str) -> dict[str, str]:
+    """The attributes that name the model `provider/model`."""
     provider, _, model = spec.partition("/")
     return {
         "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
@@ -18,6 +28,7 @@ def model_attributes(spec: str) -> dict[str, str]:
 
 
 def messages_json(messages: Iterable[Message], **extra: str) -> str:
+    """Messages as an attribute's value, each with the `extra` fields."""
     return text_json(
         [
             {"role": message.role, "parts": [*filter(None, map(_part, message.blocks))], **extra}
@@ -27,10 +38,12 @@ def messages_json(messages: Iterable[Message], **extra: str) -> str:
 
 
 def text_json(value: object) -> str:
+    """JSON as text, since an attribute cannot hold an object."""
     return to_json(value).decode()
 
 
 def bounded(text: str) -> str:
+    """Text cut to a size that collectors accept."""
     return clip(text, MAX_CHARACTERS)
 
 

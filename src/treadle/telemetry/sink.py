@@ -15,6 +15,7 @@ from treadle.telemetry.content import bounded, messages_json, model_attributes, 
 from treadle.workflow import NodeEnd, NodeStart, WorkflowEnd, WorkflowStart
 
 _log = logging.getLogger(__name__)
+_FINISH_REASONS: dict[str | None, str] = {"output_tokens": "length", "refusal": "content_filter"}
 
 
 class _Open(Struct):
@@ -110,7 +111,8 @@ class TelemetrySink(Sink):
             return
         elif isinstance(event, events.AssistantMessage):
             request.answered = True
-            reason = "tool_call" if event.message.calls else "stop"
+            reason = _FINISH_REASONS.get(event.stop, "tool_call" if event.message.calls else "stop")
+            request.span.set_attribute("gen_ai.response.finish_reasons", [reason])
             reply = [event.message]
             self._record(
                 "gen_ai.output.messages", lambda: messages_json(reply, finish_reason=reason)

@@ -5,7 +5,16 @@ import os
 from treadle.coder import Options
 from treadle.errors import ConfigError
 
-__all__ = ["run_tui"]
+__all__ = ["run_setup", "run_tui"]
+
+
+async def run_setup() -> int:
+    """Have the person choose a model, and nothing more. Returns the exit status."""
+    if not (os.isatty(0) and os.isatty(1)):
+        raise ConfigError("choosing a model needs a terminal")
+    from treadle.tui.app import App
+
+    return await App("", None, None).set_up()
 
 
 async def run_tui(

@@ -79,6 +79,21 @@ class App:
                     await self._close()
         return 0
 
+    async def set_up(self) -> int:
+        """Only choose a model. Returns 0 if one was tested and saved."""
+        from treadle.tui.wizard import Wizard
+
+        display = self._display
+        with _signals(display, self._terminal), _logs_on(display):
+            try:
+                self._terminal.take()
+                await display.choose_theme()
+                return 0 if await Wizard(display, Project().settings).run() else 1
+            except asyncio.CancelledError:
+                return INTERRUPTED
+            finally:
+                await self._close()
+
     async def _ask_for_trust(self, project: Project) -> Project:
         request = None if project.settings.trusted else config.pending_trust(project.cwd)
         if request is None:

@@ -1,15 +1,13 @@
 """Choosing a model, on the first run and for /connect."""
 
 import os
-import subprocess
-import sys
-import threading
 from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from treadle import llm
+from treadle.browser import open_browser
 from treadle.coder import setup
 from treadle.coder.command import Choice
 from treadle.coder.config import Settings
@@ -130,11 +128,16 @@ class Wizard:
         def show(url: str) -> None:
             text = f"If no browser opens, go to: {url}"
             self._display.print(messages.notice(text, "info", self._display.width))
-            # Some browsers do not return until they are closed.
-            threading.Thread(target=_open_browser, args=(url,), daemon=True).start()
+            open_browser(url)
 
-        signing_in = chatgpt_login.login(show, self._settings.providers.get("chatgpt"))
-        await self._wait("Waiting for you to sign in", signing_in)
+        async def pasted() -> str:
+            return await self._type("Where did the browser end up?", chatgpt_login.PASTE_ADVICE)
+
+        config = self._settings.providers.get("chatgpt")
+        if os.environ.get("SSH_CONNECTION"):
+            await chatgpt_login.login(show, config, pasted=pasted)
+        else:
+            await self._wait("Waiting for you to sign in", chatgpt_login.login(show, config))
         return Connection.to(f"chatgpt/{PRESETS['chatgpt'].default_model}")
 
     async def _download(self) -> Connection:
@@ -177,16 +180,3 @@ class Wizard:
         if (result := await waiting.during(boxed(), self._display)) is None:
             raise _BackedOutError
         return result[0]
-
-
-def _open_browser(url: str) -> None:
-    """In a process apart, so that no browser writes to the terminal or takes it over."""
-    subprocess.run(
-        [sys.executable, "-I", "-m", "webbrowser", url],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env={name: value for name, value in os.environ.items() if name != "TERM"},
-        start_new_session=True,
-        check=False,
-    )

@@ -21,17 +21,20 @@ LISTING_SECONDS = 15
 KEYED_PROVIDERS = {
     name: preset.key_variables[0]
     for name, preset in PRESETS.items()
-    if preset.key_variables and not preset.local
+    if preset.key_variables and not (preset.local or preset.is_cloud)
 }
 
 
 class Connection(Struct, frozen=True):
+    """A model that the person has chosen, with the settings that it needs."""
+
     provider: str
     model: str = ""  # provider/model; empty until it is chosen
     changes: dict[str, str | None] = {}  # to the provider's settings
 
     @classmethod
     def to(cls, model: str) -> "Connection":
+        """To a model that is ready to use as it is."""
         return cls(model.partition("/")[0], model)
 
     def providers(self, settings: config.Settings) -> dict[str, llm.ProviderConfig]:
@@ -46,10 +49,12 @@ class Connection(Struct, frozen=True):
 
 
 def unconfigured(settings: config.Settings, options: Options) -> bool:
+    """Whether nothing names a model, so that the person should be asked for one."""
     return not (options.model or os.environ.get("TREADLE_MODEL") or settings.model)
 
 
 def with_key(provider: str, key: str) -> Connection:
+    """To the default model of one of `KEYED_PROVIDERS`."""
     model = f"{provider}/{PRESETS[provider].default_model}"
     return Connection(provider, model, {"api_key": key.strip(), "api_key_env": None})
 

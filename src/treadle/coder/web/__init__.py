@@ -9,7 +9,7 @@ async def install(session: CodingSession) -> None:
     web = session.provide(Web(session))
     session.parts.declared |= {each.name: each for each in (web.web_fetch, web.web_search)}
     if session.settings.web.enabled:
-        session.parts.tools += web.tools()
+        session.parts.tools.append(web)
 
     async def report(arguments: str) -> Answer:
         return Answer(text=web.report())

@@ -2,14 +2,16 @@
 
 import re
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from treadle.coder.access import Access
 from treadle.coder.session import CodingSession
 from treadle.coder.web.engines import ENGINES, choose_engine
+from treadle.llm import has_web_search
 from treadle.review import ReviewRequest
 from treadle.runner.events import ReviewRequested
-from treadle.tools import RunContext, Tool, ToolDeniedError, ToolError, tool
+from treadle.tools import RunContext, Tool, ToolDeniedError, ToolError, ToolSource, tool
 
 if TYPE_CHECKING:
     import httpx2
@@ -19,9 +21,12 @@ if TYPE_CHECKING:
 PAGE_CHARACTERS = 30_000
 CACHE_SECONDS = 900
 CACHED_PAGES = 4
+SEARCH_SECONDS = 180  # a provider's search includes a model's reading of the results
 
 
-class Web:
+class Web(ToolSource):
+    """Offers `web_search` where an engine is set up, or the model's provider has a search."""
+
     def __init__(self, session: CodingSession) -> None:
         self.resolver: Resolver | None = None
         self.transport: httpx2.AsyncBaseTransport | None = None
@@ -29,14 +34,19 @@ class Web:
         self._engine = choose_engine(session.settings.web)
         self._pages: dict[str, tuple[float, str]] = {}
 
-    def tools(self) -> list[Tool]:
-        return [self.web_fetch, self.web_search] if self._engine else [self.web_fetch]
+    async def list_tools(self, ctx: RunContext) -> Sequence[Tool]:
+        model = ctx.provider.name if ctx.provider else None
+        can_search = self._engine or self._searches_itself(model)
+        return [self.web_fetch, self.web_search] if can_search else [self.web_fetch]
 
     def report(self) -> str:
+        """Which web tools are on, for `/web`."""
         if not self._session.settings.web.enabled:
             return "The web tools are switched off."
         if self._engine:
             return f"web_fetch, and web_search through {self._engine.name}."
+        if self._searches_itself(model := self._session.models.name):
+            return f"web_fetch, and web_search through {model}, at its provider's price."
         variables = ", ".join(engine.variable for engine in ENGINES.values())
         return f"web_fetch only. For web_search, set one of {variables}."
 
@@ -52,13 +62,23 @@ class Web:
         more = f"\n{len(text) - end} more characters: go on with start={end}."
         return _untrusted(text[start:end]) + (more if end < len(text) else "")
 
-    @tool(kind="fetch", title="Search", shows="query", read_only=True)
-    async def web_search(self, query: str) -> str:
+    @tool(kind="fetch", title="Search", shows="query", read_only=True, timeout=SEARCH_SECONDS)
+    async def web_search(self, query: str, ctx: RunContext) -> str:
         """Search the web."""
+        if self._engine is None:
+            from treadle.coder.web.hosted_search import hosted_search
+
+            assert ctx.provider is not None
+            return _untrusted(await hosted_search(ctx.provider, query, ctx))
         from treadle.coder.web.search import search
 
-        assert self._engine is not None
         return _untrusted(await search(self._engine, query))
+
+    def _searches_itself(self, model: str | None) -> bool:
+        """A user who names an engine does not want the provider's search in its place."""
+        settings = self._session.settings
+        is_allowed = settings.web.search in (None, "provider")
+        return bool(model and is_allowed and has_web_search(model, settings.providers))
 
     async def _page(self, url: str, ctx: RunContext, fresh: bool) -> str:
         """Later parts come from the copy that the first part came from."""
