@@ -43,7 +43,7 @@ class EditorReviewer(Reviewer):
         chosen = getattr(response.outcome, "option_id", None)
         kind = next((option.kind for option in options if option.option_id == chosen), None)
         if kind in ("allow_once", "allow_always"):
-            return request.approve(always=kind == "allow_always")
+            return request.approve(always=chosen == "always", for_session=chosen == "session")
         return request.deny()
 
 
@@ -59,6 +59,11 @@ def _options(request: ReviewRequest) -> list[schema.PermissionOption]:
         name = f"Always allow {escape_controls(rule)}"
         always = schema.PermissionOption(option_id="always", name=name, kind="allow_always")
         options.insert(1, always)
+    if request.details.get("session"):
+        name = "Allow for this session"
+        options.insert(
+            1, schema.PermissionOption(option_id="session", name=name, kind="allow_always")
+        )
     return options
 
 

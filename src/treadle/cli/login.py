@@ -1,6 +1,7 @@
 """`treadle login`: sign in to a provider that takes an account in place of a key."""
 
 import asyncio
+import os
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -55,7 +56,7 @@ def login(provider: str, no_browser: bool, port: int | None, logout: bool) -> No
     def show(url: str) -> None:
         click.echo(f"Open this address to sign in:\n\n  {url}\n", err=True)
         click.echo(chatgpt_login.PASTE_ADVICE, err=True)
-        if not no_browser:
+        if not (no_browser or os.environ.get("SSH_CONNECTION")):
             open_browser(url)
 
     config = load_settings(Path.cwd()).providers.get(provider)

@@ -16,7 +16,8 @@ from treadle.tools import RunContext, Tool, ToolDeniedError, ToolError, ToolSour
 if TYPE_CHECKING:
     import httpx2
 
-    from treadle.coder.web.address import Resolver, Target
+    from treadle.coder.addresses import Resolver
+    from treadle.coder.web.address import Target
 
 PAGE_CHARACTERS = 30_000
 CACHE_SECONDS = 900
