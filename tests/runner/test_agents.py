@@ -99,6 +99,15 @@ async def test_a_runner_as_a_tool_gives_typed_output_and_shares_deps_and_budget(
     assert (await parent.run("go", deps="", limits=Limits(rounds=2))).cause == "rounds"
 
 
+async def test_a_runner_without_a_model_borrows_one():
+    desk = Runner(name="desk", tools=[Runner(name="helper").as_tool()])
+    model = ScriptedProvider(
+        call("transfer_to_desk"), call("helper", prompt="x"), "Hi.", last_results
+    )
+    assert (await Runner(model, handoffs=[desk]).run("go")).text == "Hi."
+    assert "has no model" in (await desk.run("go")).error
+
+
 async def test_a_child_that_is_blocked_is_a_failed_call():
     child = Runner(ScriptedProvider(), name="c", input_guards=[lambda text: Deny("Off topic.")])
     parent = Runner(ScriptedProvider(call("c", prompt="x"), last_results), tools=[child.as_tool()])

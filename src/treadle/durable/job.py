@@ -27,6 +27,8 @@ Status = Literal[
 
 
 class Job(Struct, frozen=True, kw_only=True):
+    """One piece of work for a worker, and how it stands."""
+
     version: int = FORMAT_VERSION
     id: str
     kind: str  # the name that workers know it by
@@ -45,6 +47,7 @@ class Job(Struct, frozen=True, kw_only=True):
 
     @property
     def ended(self) -> bool:
+        """Whether it has finished, in whatever way."""
         return self.status not in ("queued", "running", "paused")
 
 

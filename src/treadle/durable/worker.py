@@ -86,6 +86,7 @@ class Worker:
             raise ClusterError(f"the worker failed: {' '.join(str(error).split())}") from error
 
     def stop(self) -> None:
+        """Ask the worker to stop, which makes `run` return."""
         self._stopping.set()
 
     async def _run_task(self, job_id: str, input: Any, store: Store) -> Outcome:

@@ -26,6 +26,8 @@ Judgement = Done | Retry
 
 
 class Goal(Protocol):
+    """Decides whether the work is finished."""
+
     async def judge(self, result: Result[Any]) -> Judgement:
         """Look at the world after an attempt. Raising ends the pursuit as `errored`."""
 

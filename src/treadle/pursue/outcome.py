@@ -23,6 +23,8 @@ class Attempt(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True):
+    """One attempt, and the goal's judgement of it."""
+
     number: int
     result: Result[Any]  # the attempt's own
     judgement: Judgement | None  # None if the goal was not asked, or could not answer
@@ -31,6 +33,8 @@ class Report(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
+    """How a pursuit ended, with a report on each attempt."""
+
     status: Status
     #: The last attempt's result, with the usage of them all. `completed` only if the goal holds.
     result: Result[Any]
@@ -38,4 +42,5 @@ class Outcome(Struct, frozen=True):
 
     @property
     def succeeded(self) -> bool:
+        """Whether the goal holds."""
         return self.status == "succeeded"

@@ -16,6 +16,8 @@ _LONGEST_ATTRIBUTE = 200
 
 
 class ContextFormat(Struct, frozen=True, kw_only=True):
+    """How retrieved documents are shown to a model, and how much of them."""
+
     title: str = "Retrieved context"
     max_documents: int = 5
     max_characters: int = 8000  # of the whole, with its title and tags

@@ -46,6 +46,7 @@ class RetrievalPrompt(_Search):
     """Puts the matches for the user's prompt in the system prompt, once for each context."""
 
     async def system_prompt(self, ctx: RunContext) -> str:
+        """The matches for the run's prompt, as text."""
         return await self._unseen(ctx)
 
     @property

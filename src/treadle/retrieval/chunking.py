@@ -32,6 +32,7 @@ class TextChunker:
             raise ConfigError(f"overlap must be from 0 to {size - 1}, not {overlap!r}")
 
     def chunk(self, document: Document) -> list[Document]:
+        """The document's pieces, each with its place in the metadata."""
         text = document.text
         lines = line_starts(text)
         spans = (

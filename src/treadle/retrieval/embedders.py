@@ -29,6 +29,7 @@ class PrefixingEmbedder(ABC):
         self._prefixes = {True: query_prefix, False: document_prefix}
 
     async def embed(self, texts: Sequence[str], *, query: bool = False) -> Sequence[Vector]:
+        """A vector for each text, in order. `query` says that they are to search with."""
         if isinstance(texts, str):
             raise TypeError("embed takes a list of texts")
         prefixed = [self._prefixes[query] + text for text in texts]

@@ -34,6 +34,8 @@ class _OnKey(Struct, frozen=True):
 
 
 class Equal(_OnKey, frozen=True):
+    """Holds if the metadata's `key` has this `value`, or is a list with it."""
+
     value: Scalar
 
     def __post_init__(self) -> None:
@@ -42,6 +44,7 @@ class Equal(_OnKey, frozen=True):
 
     @property
     def values(self) -> Sequence[Scalar]:
+        """The one value, in the form that `In` has."""
         return (self.value,)
 
 

@@ -36,6 +36,7 @@ class VectorRetriever:
     async def retrieve(
         self, query: str, *, limit: int = 5, filter: Condition | None = None
     ) -> list[Document]:
+        """The chunks nearest in meaning that pass the filter, best first."""
         await self.store.check_embedder(self.embedder.name)
         if not query.strip():
             return []
@@ -57,6 +58,7 @@ class KeywordRetriever:
     async def retrieve(
         self, query: str, *, limit: int = 5, filter: Condition | None = None
     ) -> list[Document]:
+        """The chunks that best match the query's words and pass the filter."""
         return await self.store.search_keywords(query, limit=limit, filter=filter)
 
 
@@ -76,6 +78,7 @@ class HybridRetriever:
     async def retrieve(
         self, query: str, *, limit: int = 5, filter: Condition | None = None
     ) -> list[Document]:
+        """The chunks that the retrievers together rank highest."""
         check_count("limit", limit)
         depth = max(limit, self.candidates)
         searches = (each.retrieve(query, limit=depth, filter=filter) for each in self.retrievers)
@@ -109,6 +112,7 @@ class RerankedRetriever:
     async def retrieve(
         self, query: str, *, limit: int = 5, filter: Condition | None = None
     ) -> list[Document]:
+        """The retriever's best candidates, in the reranker's order."""
         check_count("limit", limit)
         depth = max(limit, self.candidates)
         found = await self.retriever.retrieve(query, limit=depth, filter=filter)

@@ -38,11 +38,15 @@ class Entry(Struct, frozen=True):
 
 
 class Chunker(Protocol):
+    """Cuts a document into pieces that can be found by themselves."""
+
     def chunk(self, document: Document) -> list[Document]:
         """The pieces to index, each with an id of its own."""
 
 
 class Embedder(Protocol):
+    """Turns texts into vectors."""
+
     @property
     def name(self) -> str:
         """The same for two embedders only if their vectors can be compared."""
@@ -76,6 +80,8 @@ class VectorStore(Protocol):
 
 
 class Retriever(Protocol):
+    """Answers a query with documents."""
+
     async def retrieve(
         self, query: str, *, limit: int = 5, filter: Condition | None = None
     ) -> list[Document]:
@@ -83,6 +89,8 @@ class Retriever(Protocol):
 
 
 class Reranker(Protocol):
+    """Orders documents by how well each answers a query."""
+
     async def rerank(self, query: str, documents: Sequence[Document]) -> list[Document]:
         """The same documents with new scores, best first."""
 

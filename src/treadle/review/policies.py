@@ -31,5 +31,7 @@ class Policy(Reviewer):
 
 
 class ApproveLowRisk(Policy):
+    """Approves what has a `low` risk. The rest goes to `otherwise`, or pauses the run."""
+
     def __init__(self, otherwise: Reviewer | None = None) -> None:
         super().__init__(lambda asked: asked.approve() if asked.risk == "low" else None, otherwise)

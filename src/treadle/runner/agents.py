@@ -15,7 +15,7 @@ from treadle.review.policies import Policy
 from treadle.review.types import Review, ReviewRequest
 from treadle.runner.dispatch import REVIEWS
 from treadle.runner.events import WRITTEN_AHEAD, Done, ReviewRequested, TaskDone
-from treadle.runner.options import RunOptions
+from treadle.runner.options import NO_MODEL, RunOptions
 from treadle.runner.seams import Sink
 from treadle.tools.base import Tool, ToolError
 from treadle.tools.context import RunContext
@@ -74,6 +74,7 @@ def agent_tool(
         answers = ctx.conversation.state.get(REVIEWS, {}).values()
         options = RunOptions(
             conversation=msgspec.convert(stored, Conversation) if stored else None,
+            model=ctx.provider if runner.provider is NO_MODEL else None,
             deps=ctx.deps,
             budget=ctx.budget,
             reviewer=_reviewer(runner, ctx, name),

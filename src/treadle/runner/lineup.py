@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from treadle.errors import ConfigError
 from treadle.runner.dispatch import Dispatcher
 from treadle.runner.functions import Callback, as_reviewer
-from treadle.runner.options import RunOptions, as_provider, merged
+from treadle.runner.options import NO_MODEL, RunOptions, as_provider, merged
 from treadle.tools.context import RunContext
 from treadle.tools.signature import require_deps
 from treadle.tools.source import Registry
@@ -22,8 +22,8 @@ class Lineup:
 
     def __init__(self, first: "Runner", agent: "Runner", options: RunOptions) -> None:
         self.agent = agent
-        model = options.get("model")
-        self.provider = as_provider(model) if model else agent.provider
+        own = first.provider if agent.provider is NO_MODEL else agent.provider
+        self.provider = as_provider(options.get("model") or own)
         self.settings = merged(agent.model_settings, options.get("model_settings"))
         self.refresh = options.get("refresh") or agent.refresh
         self.compactor = agent.compactor or first.compactor

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from treadle.errors import ConfigError
 from treadle.llm.conversation import Conversation
+from treadle.llm.events import Emit
 from treadle.llm.messages import Block, Text
-from treadle.llm.provider import Provider
+from treadle.llm.provider import Provider, Reply, Request
 from treadle.llm.settings import ModelSettings
 from treadle.review.types import Review, Reviewer
 from treadle.runner.control import CancelHandle
@@ -83,6 +84,19 @@ def blocks_of(prompt: Prompt) -> list[Block]:
                 "for earlier messages conversation="
             )
     return [Text(part) if isinstance(part, str) else part for part in parts]
+
+
+class _NoModel(Provider):
+    @property
+    def name(self) -> str:
+        return "no model"
+
+    async def complete(self, request: Request, emit: Emit) -> Reply:
+        raise ConfigError("the runner has no model: give it one, or give the run model=")
+
+
+#: The provider of a runner that was made without a model.
+NO_MODEL: Provider = _NoModel()
 
 
 def as_provider(model: str | Provider) -> Provider:

@@ -22,7 +22,14 @@ from treadle.runner.functions import (
     as_sink,
 )
 from treadle.runner.loop import loop
-from treadle.runner.options import Prompt, RunOptions, as_provider, require_choice, require_type
+from treadle.runner.options import (
+    NO_MODEL,
+    Prompt,
+    RunOptions,
+    as_provider,
+    require_choice,
+    require_type,
+)
 from treadle.runner.output import MAX_CORRECTIONS, outputs_of
 from treadle.runner.prefix import Refresh
 from treadle.runner.result import Result
@@ -31,7 +38,7 @@ from treadle.runner.seams import Compactor, Gate, Guardrail, Inbox, PromptSource
 from treadle.runner.stream import stream_events
 from treadle.tools.base import Tool
 from treadle.tools.budget import Limits
-from treadle.tools.generics import NO_OUTPUT, Deps, Output, TypeForm
+from treadle.tools.generics import ANY_DEPS, NO_OUTPUT, Deps, Output, TypeForm
 from treadle.tools.source import Registry, ToolLike
 
 PromptPart = str | PromptSource | Function
@@ -43,7 +50,8 @@ class Runner(Generic[Deps]):
     Each function below may be plain or async, and may also take the `RunContext`.
 
     Args:
-        model: A `provider/model` name, or a provider.
+        model: A `provider/model` name, or a provider. With none, each run needs `model=`, unless
+            another runner hands over to this one or calls it, and so lends its own.
         system: The system prompt, or a list of its parts. A function returns a part.
         tools: Functions, tools, or sources of tools such as MCP servers.
         guardrails: They judge each call. A function takes it and returns `Deny`, `Ask` or None.
@@ -71,7 +79,7 @@ class Runner(Generic[Deps]):
 
     def __init__(
         self,
-        model: str | Provider,
+        model: str | Provider | None = None,
         *,
         system: PromptPart | Sequence[PromptPart] = (),
         tools: ToolLike | Iterable[ToolLike] = (),
@@ -86,7 +94,7 @@ class Runner(Generic[Deps]):
         max_output_tokens: int | None = None,
         name: str | None = None,
         description: str = "",
-        deps_type: TypeForm[Deps] = NO_OUTPUT,
+        deps_type: TypeForm[Deps] = ANY_DEPS,
         model_settings: ModelSettings | None = None,
         handoffs: Iterable["Runner[Any]"] = (),
         input_guards: Iterable[Function] = (),
@@ -101,7 +109,7 @@ class Runner(Generic[Deps]):
         require_type("model_settings", model_settings, ModelSettings)
         if output_retries < 0:
             raise ConfigError(f"output_retries must be 0 or more, not {output_retries}")
-        self.provider = as_provider(model)
+        self.provider = NO_MODEL if model is None else as_provider(model)
         several = isinstance(system, Sequence) and not isinstance(system, str)
         parts: Any = system if several else [system]
         self.system = [as_prompt(part) for part in parts if part is not None]

@@ -10,6 +10,8 @@ E = TypeVar("E", bound=Event)
 
 
 class Recorder(Sink):
+    """A sink that keeps all that it hears in `events`."""
+
     def __init__(self) -> None:
         self.events: list[Event] = []
 
@@ -17,4 +19,5 @@ class Recorder(Sink):
         self.events.append(event)
 
     def of(self, kind: type[E]) -> list[E]:
+        """The events of one class, in order."""
         return [event for event in self.events if isinstance(event, kind)]

@@ -44,7 +44,7 @@ class ToolOptions(TypedDict, total=False):
 
 
 class FunctionTool(Tool, Generic[P, R]):
-    """A tool that can still be called as the function that it was made from."""
+    """What `@tool` makes. It can still be called as the function that it was made from."""
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         while isinstance(function, FunctionTool):
@@ -63,6 +63,7 @@ class FunctionTool(Tool, Generic[P, R]):
         super().__init__(parameters=parameters, handler=self._invoke, **settings)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the function itself, with no validation."""
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool[..., R]":

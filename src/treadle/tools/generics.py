@@ -5,7 +5,7 @@ Type checkers know that package by themselves, so it is never imported at run ti
 
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["NO_OUTPUT", "Deps", "Output", "TypeForm"]
+__all__ = ["ANY_DEPS", "NO_OUTPUT", "Deps", "Output", "TypeForm"]
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm, TypeVar
@@ -19,5 +19,12 @@ else:
     Output = TypeVar("Output")
     TypeForm = type
 
-#: The default of `output=`. As `Any` it leaves `Output` unsolved, which makes that `str`.
-NO_OUTPUT: Any = None
+# The default of `output=`, which must make `Output` a `str`. pyright solves a type variable from a
+# default's type. mypy does not, and refuses any default but `Any`.
+MYPY = False
+if MYPY or not TYPE_CHECKING:
+    NO_OUTPUT: Any = None
+else:
+    NO_OUTPUT: type[str]
+#: The default of `deps_type=`.
+ANY_DEPS: Any = None

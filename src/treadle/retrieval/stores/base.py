@@ -47,25 +47,31 @@ class BlockingStore(ABC):
         self._lock = threading.Lock()
 
     async def check_embedder(self, embedder: str) -> None:
+        """Raise `EmbedderMismatchError` if another embedder filled the store."""
         self._check_embedder(await self._call(self._space), embedder)
 
     async def replace(self, documents: Mapping[str, Sequence[Entry]], embedder: str) -> None:
+        """Make these the only entries of each document id."""
         await self._call(lambda: self._replace(documents, embedder), write=True)
 
     async def load(self, ids: Iterable[str]) -> dict[str, list[Entry]]:
+        """The entries of those documents that have any, in order."""
         wanted = _id_list(ids)
         return await self._call(lambda: self._load(wanted) if self._space() else {})
 
     async def delete(self, ids: Iterable[str]) -> None:
+        """Remove these documents, if they are there."""
         emptied: dict[str, list[Entry]] = {id: [] for id in _id_list(ids)}
         await self._call(lambda: self._put(emptied) if self._space() else None, write=True)
 
     async def ids(self) -> set[str]:
+        """The ids of the documents that have entries."""
         return await self._call(lambda: self._ids() if self._space() else set())
 
     async def search(
         self, vector: Vector, *, limit: int = 5, filter: Condition | None = None
     ) -> list[Document]:
+        """The nearest chunks that pass the filter, scored by cosine similarity."""
         check_query(limit, filter)
         query = _unit(vector, "the query")
 
