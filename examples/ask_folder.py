@@ -20,6 +20,7 @@ from treadle.retrieval import (
     KeywordRetriever,
     LocalEmbedder,
     Pipeline,
+    Retriever,
     SQLiteStore,
     VectorRetriever,
     read_folder,
@@ -42,7 +43,7 @@ async def ask(folder, question, model, index=":memory:", embedder=None):
         report = await Pipeline(store, embedder).index(documents, prune=True, progress=show)
         log(f"Indexed {report.documents} files ({report.unchanged} unchanged).")
 
-        retriever = KeywordRetriever(store)
+        retriever: Retriever = KeywordRetriever(store)
         if embedder:
             retriever = HybridRetriever(retriever, VectorRetriever(store, embedder))
         runner = Runner(
@@ -57,6 +58,7 @@ async def ask(folder, question, model, index=":memory:", embedder=None):
 async def ask_sample():
     def quote_best_match(request):
         match = re.search(r'path="(.*?)" line="(\d+)".*\n.*\n\n(.*)', request.messages[-1].text)
+        assert match
         return f"(scripted) {match[3]} [{match[1]}:{match[2]}]"
 
     with tempfile.TemporaryDirectory() as folder:

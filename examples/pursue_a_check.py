@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from treadle import Limits, Runner, tool
-from treadle.pursue import CommandGoal, Done, Report, pursue
+from treadle.pursue import CommandGoal, Report, Retry, pursue
 from treadle.testing import ScriptedProvider, call
 
 CHECK = "from area import area; assert area(3, 4) == 12, f'area(3, 4) gave {area(3, 4)}'"
@@ -14,7 +14,7 @@ CHECK = "from area import area; assert area(3, 4) == 12, f'area(3, 4) gave {area
 
 def show(report: Report) -> None:
     judgement = report.judgement
-    verdict = "passed" if isinstance(judgement, Done) else judgement.feedback.splitlines()[-1]
+    verdict = judgement.feedback.splitlines()[-1] if isinstance(judgement, Retry) else judgement
     print(f"attempt {report.number}: the model said {report.result.text!r}; check: {verdict}")
 
 

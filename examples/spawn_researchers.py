@@ -42,7 +42,7 @@ async def main() -> None:
     async with Spawner([profile]) as spawner:
         runner = Runner(model, tools=[spawner], inboxes=[spawner])
         async for event in runner.stream("How many parts do we have?"):
-            if event.type in ("task_done", "done"):
+            if event.type == "task_done" or event.type == "done":
                 print(f"{event.agent or 'parent'}: {event.text}")
 
 
