@@ -48,3 +48,10 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"(?ms)^```.*?^```|`[^`\n]*`", "", page.read_text())
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_tutorials_own_tests_pass(tmp_path):
+    (tmp_path / "desk.py").write_text("\n".join(blocks(ROOT / "docs/tutorial.md", "python")))
+    command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "desk.py"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "2 passed" in run.stdout, run.stdout
