@@ -33,6 +33,24 @@ def npm(*packages):
     return _install("npm", arguments, packages) / "node_modules/.bin"
 
 
+def debian(program, *packages):
+    """The path of a program of the system's. If it is missing, root installs these packages."""
+    search = REAL_ENVIRONMENT["PATH"]
+    PROGRAMS.mkdir(parents=True, exist_ok=True)
+    with open(PROGRAMS / "apt.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not shutil.which(program, path=search):
+            if os.geteuid() != 0 or not shutil.which("apt-get", path=search):
+                unavailable(f"install {program}: on Debian, `apt-get install {' '.join(packages)}`")
+            environment = REAL_ENVIRONMENT | {"DEBIAN_FRONTEND": "noninteractive"}
+            for step in (["update"], ["install", "--yes", "--no-install-recommends", *packages]):
+                command = ["apt-get", "-o", "DPkg::Lock::Timeout=300", *step]
+                run = subprocess.run(command, env=environment, capture_output=True, text=True)
+            if run.returncode:
+                pytest.fail(f"apt-get could not install {packages}:\n{run.stderr[-2000:]}")
+    return shutil.which(program, path=search)
+
+
 def _install(installer, arguments, packages):
     folder = PROGRAMS / re.sub(r"[^\w.]+", "-", " ".join(packages)).strip("-")
     done = folder / ".installed"

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import itertools
 import re
+from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 
@@ -52,6 +53,8 @@ class FollowUps:
         self.held = bool(self.items)
         #: A front end that turns this off calls `take` itself, whenever it is ready for input.
         self.automatic = True
+        #: Makes a follow-up's text into a turn. A front end may wrap it, as to add images.
+        self.interpret: Callable[[str], Awaitable[Answer]] = session.interpret
 
     def add(self, text: str) -> FollowUp:
         """Queue a prompt or a command. If the session is idle, it is sent at once."""
@@ -146,7 +149,7 @@ class FollowUps:
         session = self._session
         while self.automatic and (item := self.take()):
             try:
-                answer = await session.interpret(item.text)
+                answer = await self.interpret(item.text)
                 if answer.text:
                     session.publish(Notice(answer.text))
                 if answer.turn:

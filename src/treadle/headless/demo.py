@@ -1,11 +1,13 @@
 """A scripted model fixes a failing test with the real tools, in a scratch repository."""
 
+import contextlib
 import os
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from treadle.coder import Options, Project
@@ -43,19 +45,26 @@ FIX = """\
 TEST = f"{shlex.quote(sys.executable)} -B -m unittest"
 
 
-async def run_demo() -> int:
+@contextlib.contextmanager
+def scratch_repository() -> Iterator[Path]:
     """Neither the user's settings nor their sessions take part: the home is a scratch one too."""
     with tempfile.TemporaryDirectory(prefix="treadle-demo-") as scratch:
-        home = Path(scratch)
         os.environ["HOME"] = scratch
-        for kind in ("CONFIG", "DATA", "CACHE"):
-            os.environ.pop(f"XDG_{kind}_HOME", None)
-        project = Project(_make_repository(home / "stats"))
+        for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "CLAUDE_CONFIG_DIR"):
+            os.environ.pop(name, None)
+        folder = _make_repository(Path(scratch).resolve() / "stats")
         print(
             "This model is scripted: its replies are fixed in advance. The tools, the sandbox and "
-            f"the check are real.\nWorking in {project.root}, which is removed afterwards.\n",
+            f"the check are real.\nWorking in {folder}, which is removed afterwards.\n",
             file=sys.stderr,
         )
+        yield folder
+
+
+async def run_demo() -> int:
+    """Play the script in the terminal. Returns the exit status."""
+    with scratch_repository() as folder:
+        project = Project(folder)
         options = Options(model=_script(), mode="accept-edits", allow=("bash",))
         try:
             return await run_headless(

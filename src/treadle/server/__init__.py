@@ -1,5 +1,5 @@
-"""`treadle serve`: a project's sessions over HTTP, with their events as SSE."""
+"""`treadle serve` and `treadle web`: a project's sessions over HTTP, and a page that uses them."""
 
-from treadle.server.listener import run_server
+from treadle.server.listener import Page, run_server
 
-__all__ = ["run_server"]
+__all__ = ["Page", "run_server"]

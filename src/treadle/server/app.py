@@ -8,8 +8,9 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from treadle.errors import TreadleError
-from treadle.server.gate import Gate
+from treadle.server.gate import AccessCheck, Credentials
 from treadle.server.operation import Call, Operation, json_response
+from treadle.server.page import page_routes
 from treadle.server.refusal import RefusedError, error_response
 from treadle.server.routes import OPERATIONS
 from treadle.server.sessions import Sessions
@@ -17,23 +18,33 @@ from treadle.server.sessions import Sessions
 OPENAPI_PATH = "/v1/openapi.json"
 
 
-def create_app(sessions: Sessions, token: str, *, allow_remote: bool) -> ASGIApp:
+def create_app(
+    sessions: Sessions, credentials: Credentials, *, allow_remote: bool, page: bool
+) -> ASGIApp:
+    """Every route behind the checks of who may ask, and with `page` the web page too."""
     paths: dict[str, dict[str, Operation]] = {}
     for operation in OPERATIONS:
         paths.setdefault(operation.path, {})[operation.method] = operation
     routes = [_route(path, methods, sessions) for path, methods in paths.items()]
     app = Starlette(
-        routes=[*routes, Route(OPENAPI_PATH, _openapi)],
+        routes=[*routes, Route(OPENAPI_PATH, _openapi), *(page_routes() if page else [])],
         exception_handlers=dict.fromkeys([HTTPException, TreadleError, Exception], _refuse),
     )
     app.router.redirect_slashes = False
-    return Gate(app, token, allow_remote=allow_remote)
+    app.state.credentials = credentials
+    return AccessCheck(app, credentials.token, allow_remote=allow_remote, page=page)
 
 
 def _route(path: str, methods: dict[str, Operation], sessions: Sessions) -> Route:
     async def endpoint(request: Request) -> Response:
         operation = methods["GET" if request.method == "HEAD" else request.method]
-        return await operation.respond(Call(request, sessions))
+        try:
+            return await operation.respond(Call(request, sessions))
+        finally:
+            # Undo, for one, changes a session without an event, and other clients must hear.
+            loaded = sessions.loaded.get(request.path_params.get("id", ""))
+            if loaded and operation.method != "GET":
+                loaded.tracker.touch(files=True)
 
     return Route(path, endpoint, methods=list(methods))
 

@@ -15,6 +15,7 @@ from treadle.tools.context import Reason
 MAX_IMAGES = 20
 
 Name = Annotated[str, Meta(min_length=1, max_length=1000)]
+ShellCommand = Annotated[str, Meta(pattern=r"^[^\x00]*$", min_length=1)]
 Seq = Annotated[int, Meta(ge=0, le=2**53)]
 
 
@@ -27,18 +28,28 @@ class NoFields(Body):
 
 
 class Change(Body, kw_only=True):
-    """What is left out stays as it is. A null effort leaves it to the model."""
+    """What is left out stays as it is. A null effort leaves it to the model. `name` is shown in
+    lists. `check` is the command that turns started by `input` must pass, or null for none.
+    """
 
     model: Name | None = None
     effort: Effort | UnsetType | None = UNSET
     mode: Mode | None = None
+    name: Annotated[str, Meta(max_length=1000)] | None = None
+    check: ShellCommand | UnsetType | None = UNSET
 
 
 class Open(Change, kw_only=True):
-    """A new session, or with `resume` (an id, or its start) or `continue` a stored one."""
+    """A new session, or with `resume` (an id, or its start) or `continue` a stored one.
+
+    `worktree` names one to work in, and "" makes up a name. With `restore`, a stored session gets
+    the model, effort and mode that it had on a server, and asks again what it was asking.
+    """
 
     resume: Name | None = None
     latest: bool = field(default=False, name="continue")
+    worktree: Annotated[str, Meta(max_length=100)] | None = None
+    restore: bool = False
 
 
 class Fork(Body, kw_only=True):
@@ -63,7 +74,7 @@ class Content(Body, kw_only=True):
 class Prompt(Content, kw_only=True):
     """With `until`, the turn goes on until that command passes, for at most `attempts` tries."""
 
-    until: Annotated[str, Meta(pattern=r"^[^\x00]*$", min_length=1)] | None = None
+    until: ShellCommand | None = None
     attempts: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     wait: bool = False
 
@@ -72,18 +83,16 @@ class Compact(Body, kw_only=True):
     focus: str = ""
 
 
-class Restore(Body, kw_only=True):
-    dry_run: bool = False
-    stop_tasks: bool = False
-
-
 class Decide(Body, kw_only=True):
-    """`patch` replaces some of the call's arguments. `always` saves the request's rule."""
+    """`patch` replaces some of the call's arguments. `always` saves the request's rule, and
+    `for_session` applies it until the session ends. `reason` is also the answer to a question.
+    """
 
     allow: bool
     always: bool = False
     reason: str = ""
     patch: dict[str, Any] | None = None
+    for_session: bool = False
 
 
 class RunCommand(Body, kw_only=True):
@@ -91,6 +100,22 @@ class RunCommand(Body, kw_only=True):
 
     arguments: Annotated[str, Meta(pattern=r"^[^\x00]*$")] = ""
     wait: bool = False
+
+
+class SignIn(Body, kw_only=True):
+    code: Name
+
+
+class SignedIn(Struct):
+    token: str
+
+
+class Models(Struct):
+    """`problem` says why there is no `default`, if there is none."""
+
+    default: str | None
+    models: list[str]
+    problem: str | None
 
 
 class Page(Struct):
@@ -203,10 +228,13 @@ class Remembered(Struct):
 
 
 class Task(Struct):
+    """`addresses` are those of the servers that a job has started."""
+
     id: str
     kind: Literal["command", "agent"]
     description: str
     state: TaskState
+    addresses: list[str] = []
 
 
 class Tasks(Struct):
@@ -226,7 +254,8 @@ class Commands(Struct):
 
 class Answer(Struct):
     """To pick a choice, run the command again with its `arguments`. `session` is one that the
-    command opened, and `after_seq` is set if it started a turn.
+    command opened, and `after_seq` is set if it started a turn. With `multiple`, several choices
+    may be picked, joined by spaces. `edit` is the path of a file for the person to edit.
     """
 
     text: str
@@ -236,3 +265,5 @@ class Answer(Struct):
     session: State | None = None
     after_seq: int | None = None
     result: Finished | None = None
+    multiple: bool = False
+    edit: str | None = None

@@ -22,6 +22,14 @@ _WRITE_BYTES = 64 << 10
 _LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
 
 
+def frame_data(data: bytes) -> bytes:
+    """JSON that stays on one line for every client."""
+    if not data.isascii():
+        for raw, escaped in _LINE_BREAKS:
+            data = data.replace(raw, escaped)
+    return data
+
+
 class Feed:
     """One buffer serves every client. A client is only a position in it, so a slow one holds up
     nothing and has no queue to grow.
@@ -90,10 +98,7 @@ class Feed:
         return len(batch), b"".join(batch)
 
     def _frame(self, event: Event, seq: int) -> bytes:
-        data = event.to_json()
-        if not data.isascii():
-            for raw, escaped in _LINE_BREAKS:
-                data = data.replace(raw, escaped)
+        data = frame_data(event.to_json())
         fields = (seq, event.type.encode(), data[:-1], seq, self._session)
         return b'id: %d\nevent: %s\ndata: %s,"seq":%d,"session":%s}\n\n' % fields
 

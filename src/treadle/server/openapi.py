@@ -14,8 +14,9 @@ from treadle.coder.undo import FilesChanged
 from treadle.coder.until.checked_turn import AttemptEnd
 from treadle.llm import Event, Json
 from treadle.runner import events
+from treadle.server.bodies import Position
 from treadle.server.events import Gap, PermissionResolved, SessionClosed
-from treadle.server.gate import OPEN_PATH
+from treadle.server.gate import OPEN_PATH, SIGN_IN_PATH
 from treadle.server.operation import Operation
 from treadle.server.refusal import STATUS, Error
 from treadle.server.routes import OPERATIONS
@@ -29,6 +30,7 @@ _STREAM = (
     "Each frame's data is an `Event` of the components, with `seq` and `session` added. "
     "Later versions may add types and fields."
 )
+_OVERVIEW_STREAM = "Each frame's data has `sessions`, a list of the `Summary` of the components."
 _LAST_EVENT_ID = {
     "name": "Last-Event-ID",
     "in": "header",
@@ -69,7 +71,8 @@ def _describe_operation(operation: Operation, schemas: dict[Any, Json]) -> Json:
     for status, kind in operation.gives.items():
         responses[str(status)] = response = {"description": http.HTTPStatus(status).phrase}
         if kind is EventStream:
-            response |= {"description": _STREAM, **_content({}, EventStream.media_type)}
+            about = _STREAM if operation.takes is Position else _OVERVIEW_STREAM
+            response |= {"description": about, **_content({}, EventStream.media_type)}
         elif kind:
             response |= _content(schemas[kind])
     responses |= {
@@ -84,7 +87,7 @@ def _describe_operation(operation: Operation, schemas: dict[Any, Json]) -> Json:
     if operation.takes and operation.method != "GET":
         required = any(field.required for field in msgspec.structs.fields(operation.takes))
         described["requestBody"] = {"required": required, **_content(schemas[operation.takes])}
-    if operation.path == OPEN_PATH:
+    if operation.path in (OPEN_PATH, SIGN_IN_PATH):
         described["security"] = []
     return described
 
@@ -100,7 +103,7 @@ def _parameters(operation: Operation) -> list[Json]:
             {"name": name, "in": "query", "schema": schema}
             for name, schema in fields["properties"].items()
         ]
-    return parameters + [_LAST_EVENT_ID] * (EventStream in operation.gives.values())
+    return parameters + [_LAST_EVENT_ID] * (operation.takes is Position)
 
 
 def _content(schema: Json, media_type: str = "application/json") -> Json:

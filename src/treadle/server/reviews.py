@@ -1,7 +1,7 @@
 """The reviewer whose answers come over HTTP."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from msgspec import Struct
@@ -64,7 +64,8 @@ class PendingReviews(Reviewer):
         waiting.after = after
         waiting.answer.set_result(review)
 
-    def pause(self) -> None:
-        """Leave every request undecided. Its turn pauses, and asks again when it is resumed."""
+    def pause(self, request_ids: Collection[str]) -> None:
+        """Leave these undecided. Their turn pauses, and asks again when it is resumed."""
         for request in self.requests:
-            self._waiting[request.id].answer.set_result(None)
+            if request.id in request_ids:
+                self._waiting[request.id].answer.set_result(None)

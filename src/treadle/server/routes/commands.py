@@ -2,6 +2,7 @@
 
 import contextlib
 
+from treadle.coder import Answer
 from treadle.server import bodies
 from treadle.server.operation import SESSION, Call, Operations
 from treadle.server.refusal import RefusedError
@@ -31,10 +32,18 @@ async def run_command(call: Call, body: bodies.RunCommand) -> bodies.Answer:
     needs_idle = not command.while_busy
     async with loaded.exclusively() if needs_idle else contextlib.nullcontext():
         answer = await session.command(name, body.arguments)
-    reply = bodies.Answer(answer.text, answer.format, answer.choices, answer.draft)
-    if answer.reopen:  # this session stays loaded: other clients may be using it
-        reply.session = state_of((await call.sessions.open(answer.reopen))[0])
+    reply = await reply_to(call, answer)
     if turn := answer.turn:
         reply.after_seq, task = await loaded.start(lambda: session.run(turn))
         reply.result = await finish(reply.after_seq, task) if body.wait else None
+    return reply
+
+
+async def reply_to(call: Call, answer: Answer) -> bodies.Answer:
+    """A command's answer for a client, with the session that it asks for loaded."""
+    reply = bodies.Answer(answer.text, answer.format, answer.choices, answer.draft)
+    reply.multiple = answer.multiple
+    reply.edit = answer.edit
+    if answer.reopen:  # this session stays loaded: other clients may be using it
+        reply.session = state_of((await call.sessions.open(answer.reopen))[0])
     return reply

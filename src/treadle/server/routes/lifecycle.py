@@ -8,14 +8,19 @@ from msgspec import UNSET
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from treadle.coder.store import Store, list_sessions
+from treadle.coder import Options, Project
+from treadle.coder.models import SessionModels
+from treadle.coder.parallel import Presence
+from treadle.coder.store import Store, checked_name, find_session, list_sessions, session_folder
 from treadle.coder.store.rewind import FILES_ARE_AHEAD
 from treadle.coder.store.service import copy_session
 from treadle.errors import ConfigError
+from treadle.llm import Provider
 from treadle.server import bodies
 from treadle.server.bodies import State
 from treadle.server.loaded import LoadedSession
 from treadle.server.operation import SESSION, Call, Operations, json_response
+from treadle.server.saved import Check, read_state
 from treadle.session import SessionFile, Transcript
 from treadle.session.records import Entry
 from treadle.session.words import own_words
@@ -24,6 +29,7 @@ operations = Operations()
 
 
 def state_of(loaded: LoadedSession) -> State:
+    """A loaded session as the routes report it."""
     session = loaded.session
     return State(
         id=session.id,
@@ -61,17 +67,25 @@ async def open_session(call: Call, body: bodies.Open) -> Response:
     """Create a session, or load a stored one. One that is loaded already answers 200."""
     if body.resume and body.latest:
         raise ConfigError("give `resume` or `continue`, not both")
-    defaults = call.sessions.defaults
     options = replace(
-        defaults,
-        model=body.model or defaults.model,
-        effort=body.effort or defaults.effort,
-        mode=body.mode or defaults.mode,
+        call.sessions.defaults,
         resume=body.resume,
         resume_latest=body.latest,
+        worktree=body.worktree,
     )
+    if body.restore and (body.resume or body.latest):
+        options = await asyncio.to_thread(_restored, call.sessions.project, options)
+    options = replace(
+        options,
+        model=body.model or options.model,
+        effort=body.effort or options.effort,
+        mode=body.mode or options.mode,
+    )
+    checked_name(body.name or "")
     loaded, is_new = await call.sessions.open(options)
     await _change(loaded, body)
+    if is_new and body.restore and loaded.tracker.was_asking:
+        await loaded.go_on()
     return json_response(state_of(loaded), 201 if is_new else 200)
 
 
@@ -83,7 +97,7 @@ async def get_session(call: Call) -> State:
 
 @operations.add("PATCH", SESSION, {200: State}, bodies.Change)
 async def change_session(call: Call, body: bodies.Change) -> State:
-    """Change the model, effort or mode. Only the mode can change during a turn."""
+    """Change the model, effort, mode, name or check. The first two need an idle session."""
     await _change(loaded := call.loaded, body)
     return state_of(loaded)
 
@@ -123,17 +137,46 @@ async def fork_session(call: Call, body: bodies.Fork) -> State:
     copy = await asyncio.to_thread(_copy, session.project.root, transcript, body.at)
     options = replace(
         session.options,
-        model=session.models.name,
+        model=_model_named(session.models.name, session.options),
         effort=session.effort,
         mode=session.mode,
         resume=copy.stem,
+        name=None,
     )
-    return state_of((await call.sessions.open(options))[0])
+    fork, _ = await call.sessions.open(options)
+    fork.tracker.check = loaded.tracker.check
+    fork.tracker.touch()
+    return state_of(fork)
+
+
+def _model_named(name: str | None, options: Options) -> str | Provider | None:
+    """A provider that was given as an object cannot be found again by its name."""
+    return options.model if name in (None, getattr(options.model, "name", None)) else name
+
+
+def _restored(project: Project, options: Options) -> Options:
+    """The options with what the stored session had. A model that is gone gives way."""
+    try:
+        info = find_session(project.root, options.resume)
+    except ConfigError:
+        return options  # opening it says why
+    saved = read_state(session_folder(project.root, info.id))
+    options = replace(
+        options, effort=saved.effort or options.effort, mode=saved.mode or options.mode
+    )
+    with contextlib.suppress(ConfigError):
+        if model := _model_named(saved.model, options):
+            SessionModels(project.settings).choose(model)
+            options = replace(options, model=model)
+    return options
 
 
 async def _change(loaded: LoadedSession, change: bodies.Change) -> None:
     """What can fail comes first, so that a refused request changes nothing."""
     session = loaded.session
+    name = None if change.name is None else checked_name(change.name)
+    if isinstance(change.check, str) and not change.check.strip():
+        raise ConfigError("`check` is blank: give null for none")
     model = change.model if change.model != session.models.name else None
     effort = session.effort if change.effort is UNSET else change.effort
     if model or effort != session.effort:
@@ -144,6 +187,11 @@ async def _change(loaded: LoadedSession, change: bodies.Change) -> None:
                 await session.set_effort(effort)
     if change.mode and change.mode != session.mode:
         await session.set_mode(change.mode)
+    if name is not None:
+        session.get(Presence).rename(name)
+    if change.check is not UNSET:
+        loaded.tracker.check = Check(change.check) if change.check else None
+    loaded.tracker.touch()
 
 
 async def _entries(loaded: LoadedSession) -> list[Entry]:

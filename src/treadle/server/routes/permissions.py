@@ -23,8 +23,8 @@ async def answer_permission(call: Call, body: Decide) -> Remembered | None:
     """Allow, edit or deny a call. With `always`, the answer says whether a rule was saved."""
     session = call.loaded.session
     reviews = call.loaded.reviews
-    if (body.always or body.patch) and not body.allow:
-        raise ConfigError("`always` and `patch` need `allow` to be true")
+    if (body.always or body.patch or body.for_session) and not body.allow:
+        raise ConfigError("`always`, `for_session` and `patch` need `allow` to be true")
     if body.always and body.patch:
         raise ConfigError("give `always` or `patch`, not both: the rule is for the call as it was")
     request = reviews.find(call.request.path_params["request_id"])
@@ -39,5 +39,5 @@ async def answer_permission(call: Call, body: Decide) -> Remembered | None:
         problem = await asyncio.shield(saving)
         return Remembered(True, problem is None, problem)
     else:
-        reviews.answer(request.approve(body.reason))
+        reviews.answer(request.approve(body.reason, for_session=body.for_session))
     return None

@@ -1,11 +1,12 @@
 """About the server itself."""
 
 from treadle import __version__, llm
-from treadle.coder import access, sandbox
+from treadle.coder import access, commands, sandbox
 from treadle.coder.options import Options
 from treadle.coder.session import CodingSession
-from treadle.server.bodies import Health, Info
-from treadle.server.gate import OPEN_PATH
+from treadle.errors import ConfigError, describe_error
+from treadle.server.bodies import Health, Info, Models, SignedIn, SignIn
+from treadle.server.gate import OPEN_PATH, SIGN_IN_PATH
 from treadle.server.operation import Call, Operations
 
 operations = Operations()
@@ -39,3 +40,27 @@ async def info(call: Call) -> Info:
         sessions=len(sessions.loaded),
         max_sessions=sessions.limit,
     )
+
+
+@operations.add("GET", "/v1/models", {200: Models})
+async def list_models(call: Call) -> Models:
+    """The models that a new session could use. It asks each provider, so it can take seconds."""
+    chosen = call.sessions.defaults.model
+    if chosen is not None and not isinstance(chosen, str):
+        return Models(chosen.name, [chosen.name], None)
+    async with CodingSession(call.sessions.project, Options(), None) as probe:
+        await probe.models.choose_default(chosen)
+        await commands.install(probe)
+        choices = (await probe.command("model")).choices
+    problem = None
+    try:
+        probe.models.get()
+    except ConfigError as error:
+        problem = describe_error(error)
+    return Models(probe.models.name, [choice.arguments for choice in choices], problem)
+
+
+@operations.add("POST", SIGN_IN_PATH, {200: SignedIn}, SignIn)
+async def sign_in(call: Call, body: SignIn) -> SignedIn:
+    """Trade the code that `treadle web` gave the browser for the token. It needs no token."""
+    return SignedIn(call.request.app.state.credentials.redeem(body.code))

@@ -18,22 +18,26 @@ operations = Operations()
 
 
 class EventStream(StreamingResponse):
+    """Server-sent events. With `loaded`, it counts as one of that session's streams."""
+
     media_type = "text/event-stream"
 
-    def __init__(self, loaded: LoadedSession, frames: AsyncIterator[bytes]) -> None:
+    def __init__(self, frames: AsyncIterator[bytes], loaded: LoadedSession | None = None) -> None:
         # The second header keeps nginx from holding events back.
         super().__init__(frames, headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
         self._loaded = loaded
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Unlike Starlette's own, it notices at once when the client of a quiet stream leaves."""
-        self._loaded.streams += 1
+        if self._loaded:
+            self._loaded.streams += 1
         sending = asyncio.create_task(self.stream_response(send))
         leaving = asyncio.create_task(self.listen_for_disconnect(receive))
         try:
             await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            self._loaded.streams -= 1
+            if self._loaded:
+                self._loaded.streams -= 1
             sending.cancel()
             leaving.cancel()
         if sending.done() and not isinstance(sending.exception(), OSError):
@@ -50,4 +54,4 @@ async def stream_events(call: Call, query: Position) -> EventStream:
     if loaded.streams >= MAX_STREAMS:
         raise RefusedError("too_many", f"{MAX_STREAMS} streams of this session are open")
     start = loaded.feed.seq if after is UNSET else after
-    return EventStream(loaded, loaded.feed.read(start, follow=query.follow))
+    return EventStream(loaded.feed.read(start, follow=query.follow), loaded)

@@ -5,12 +5,11 @@ import asyncio
 from treadle.coder.files.images import load_image
 from treadle.coder.turn import Turn
 from treadle.errors import ConfigError
-from treadle.llm import Block, Text
+from treadle.llm import Block, Image, Text
 from treadle.server import bodies
 from treadle.server.bodies import Accepted, Finished
 from treadle.server.loaded import TurnTask
 from treadle.server.operation import SESSION, Call, Operations
-from treadle.server.refusal import RefusedError
 from treadle.tools import ToolError
 
 operations = Operations()
@@ -67,31 +66,21 @@ async def clear(call: Call, body: bodies.NoFields) -> None:
         await session.clear()
 
 
-@operations.add("GET", f"{SESSION}/tasks", {200: bodies.Tasks})
-async def list_tasks(call: Call) -> bodies.Tasks:
-    """Background commands and subagents."""
-    tasks = call.loaded.session.tasks
-    return bodies.Tasks([bodies.Task(t.id, t.kind, t.description, t.state) for t in tasks])
-
-
-@operations.add("DELETE", f"{SESSION}/tasks/{{task_id}}", {204: None})
-async def stop_task(call: Call) -> None:
-    """Stop a background task, and answer when it has ended."""
-    try:
-        task = call.loaded.session.tasks[call.request.path_params["task_id"]]
-    except ToolError as error:
-        raise RefusedError("not_found", str(error)) from error
-    await task.stop()
-
-
-def _blocks(content: bodies.Content) -> list[Block]:
-    blocks: list[Block] = [Text(content.text)] if content.text.strip() else []
+def image_blocks(content: bodies.Content) -> list[Image]:
+    """A message's images, checked and scaled to fit. Raises `ConfigError` for one that is bad."""
+    blocks: list[Image] = []
     for index, image in enumerate(content.images):
         kind = image.media_type.removeprefix("image/")
         try:
             blocks += load_image(image.data, kind, f"images[{index}]").images
         except ToolError as error:
             raise ConfigError(str(error)) from error
+    return blocks
+
+
+def _blocks(content: bodies.Content) -> list[Block]:
+    blocks: list[Block] = [Text(content.text)] if content.text.strip() else []
+    blocks += image_blocks(content)
     if not blocks:
         raise ConfigError("give `text` that is not blank, or `images`")
     return blocks
