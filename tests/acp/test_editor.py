@@ -214,3 +214,14 @@ def test_output_is_only_the_protocol_and_a_new_session_precedes_its_updates(proj
         rest = process.communicate(timeout=120)
     assert [m.get("method") or m["id"] for m in messages] == [None, 1, 2, "session/update"]
     assert (process.returncode, *rest) == (0, "", "stray\n")
+
+
+async def test_the_models_question_is_answered_with_a_button(model, project):
+    model.play(*(call("ask_user", question=f"{n}?", choices=["SQLite", "Postgres"]) for n in "AB"))
+    async with connected() as editor:
+        await editor.open(project)
+        editor.answers = ["allow_once", "reject_once"]
+        await editor.say("Go")
+        assert editor.asked[0].content[0].content.text == "A?"
+    assert model.results()[0] == "The user answered: SQLite"
+    assert "Ask in your reply" in model.results()[1]

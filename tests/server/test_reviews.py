@@ -88,3 +88,13 @@ def test_a_childs_review_names_the_child(asking, model, project):
     [event] = [e for e in asking.events() if e["type"] == "review_request"]
     assert event["agent"] == request["agent"] is not None
     assert (project / "made").exists()
+
+
+def test_the_models_question_is_answered_as_a_review(asking, model):
+    model.play(call("ask_user", question="Which store?", choices=["SQLite"]))
+    asking.post("/prompt", text="Go")
+    request = asking.pending()
+    assert request["details"] == {"question": "Which store?", "choices": ["SQLite"]}
+    asking.post(f"/permissions/{request['id']}", allow=True, reason="Neither")
+    asking.settle()
+    assert model.results() == ["The user answered: Neither"]

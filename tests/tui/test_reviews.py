@@ -102,3 +102,27 @@ def test_requests_from_several_children_queue(start, model, project):
     terminal.send("1")
     terminal.wait_for("● Over.", "✓ Agent Make left  1 call", IDLE)
     assert (project / second).exists()
+
+
+def test_the_models_question_takes_a_choice_or_own_words_or_is_skipped(start, model):
+    ask = call("ask_user", question="Which store?", choices=["SQLite", "Postgres"])
+    model.play(
+        ask,
+        call("ask_user", question="Which port?"),
+        call("ask_user", question="Why?", choices=["a"]),
+        "Finished.",
+    )
+    terminal = start()
+    terminal.enter("Go")
+    terminal.wait_for("Which store?", "3. Answer in your own words")
+    terminal.answer("2")
+    terminal.wait_for("Which port?", "1. Answer in your own words")
+    terminal.answer(ENTER)
+    terminal.wait_for("Which port?", "esc back")
+    terminal.enter("5433")
+    terminal.wait_for("Why?", "2. Answer in your own words")
+    terminal.answer(ESC)
+    terminal.wait_for("Finished.")
+    chosen, typed, skipped = model.results()
+    assert (chosen, typed) == ("The user answered: Postgres", "The user answered: 5433")
+    assert skipped.startswith("The user gave no answer.")

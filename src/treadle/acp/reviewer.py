@@ -41,6 +41,9 @@ class EditorReviewer(Reviewer):
         except (RequestError, ValidationError, OSError):
             return request.deny("the editor could not ask the user.")
         chosen = getattr(response.outcome, "option_id", None)
+        if "question" in request.details:
+            answers = {f"choice-{n}": text for n, text in enumerate(request.details["choices"])}
+            return request.approve(answers[chosen]) if chosen in answers else request.deny()
         kind = next((option.kind for option in options if option.option_id == chosen), None)
         if kind in ("allow_once", "allow_always"):
             return request.approve(always=chosen == "always", for_session=chosen == "session")
@@ -48,6 +51,18 @@ class EditorReviewer(Reviewer):
 
 
 def _options(request: ReviewRequest) -> list[schema.PermissionOption]:
+    if "question" in request.details:
+        # An editor offers only buttons, so an answer in other words comes as the next prompt.
+        named = [(f"choice-{n}", text) for n, text in enumerate(request.details["choices"])]
+        return [
+            *(
+                schema.PermissionOption(option_id=id, name=escape_controls(text), kind="allow_once")
+                for id, text in named
+            ),
+            schema.PermissionOption(
+                option_id="deny", name="Answer in the chat", kind="reject_once"
+            ),
+        ]
     is_plan = "plan" in request.details
     rule = request.details.get("rule")
     yes, no = ("Approve the plan", "Keep planning") if is_plan else ("Allow", "Deny")
@@ -68,8 +83,8 @@ def _options(request: ReviewRequest) -> list[schema.PermissionOption]:
 
 
 def _content(request: ReviewRequest, path: str | None) -> list[Any]:
-    if plan := request.details.get("plan"):
-        return [calls.markdown(plan)]
+    if text := request.details.get("plan") or request.details.get("question"):
+        return [calls.markdown(text)]
     diff = request.details.get("diff")
     reason = calls.markdown(calls.fenced(escape_controls(request.summary)))
     return [reason, *(calls.diff_content(diff, path) if diff else [])]

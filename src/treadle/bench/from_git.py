@@ -118,7 +118,7 @@ async def _mine(source: Source, count: int, say: Callable[[str], None]) -> list[
 
 async def _try(instance: Json, source: Source, *, solved: bool) -> Outcome:
     """Run the commit's tests, with or without the rest of it."""
-    task = swe.task_of(instance, source.repos, source.grading)
+    task = swe.task_of(instance, source.repos, source.grading or None)
     task = (swe.solved(task, instance) if solved else None) or task
     # Hidden as in a trial, or tests might import the user's own checkout and always pass.
     hidden = await copies_of_the_fixes(Path(source.repos))

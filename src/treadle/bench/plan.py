@@ -4,7 +4,7 @@ import hashlib
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from treadle.bench import swe
 from treadle.bench.task import BUILT_IN, Task, load_tasks
@@ -23,7 +23,7 @@ class Source(Struct, frozen=True, kw_only=True):
     swe_bench: str | None = None
     repos: str = swe.GITHUB
     only: list[str] = []
-    grading: swe.Grading | None = None  # for the instances in `swe_bench`
+    grading: swe.Grading | UnsetType = UNSET  # for the instances in `swe_bench`
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -71,7 +71,7 @@ def load_suite(source: Source) -> Suite:
 
 
 def _load_instances(path: Path, source: Source) -> Suite:
-    grading = source.grading
+    grading = source.grading or None
     pairs = [(swe.task_of(r, source.repos, grading), r) for r in swe.read_instances(path, grading)]
     tasks = _chosen([task for task, _ in pairs], source.only)
     solved = {task.name: swe.solved(task, record) for task, record in pairs} if grading else {}

@@ -131,7 +131,7 @@ async def _source(flags: dict[str, Any]) -> Source:
         swe_bench=instances and os.path.abspath(instances),
         repos=repos,
         only=_names(flags["only"]),
-        grading=grading if graded else None,
+        grading=grading if graded else msgspec.UNSET,
     )
 
 

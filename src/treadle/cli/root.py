@@ -97,6 +97,7 @@ class _Root(click.Group):
 @click.option("--max-cost", type=AMOUNT, metavar="USD", help="What a turn may cost.")
 @click.option("--max-tokens", type=COUNT, metavar="N", help="Tokens a turn may use.")
 @click.option("--timeout", type=AMOUNT, metavar="SECONDS", help="How long a turn may take.")
+@click.option("--keep-jobs", is_flag=True, help="Leave background commands running at the end.")
 @click.version_option(__version__, message="treadle %(version)s")
 @click.pass_context
 def treadle(
@@ -106,6 +107,7 @@ def treadle(
     output: Any,
     until: str | None,
     attempts: int | None,
+    keep_jobs: bool,
     **chosen: Any,
 ) -> None:
     """A coding agent for your terminal. Piped input joins the prompt."""
@@ -127,6 +129,12 @@ def treadle(
         chosen["best_of"] = parse_models(chosen["best_of"])
     if pick := chosen["resume"] == _PICK:
         chosen["resume"] = None
+    lingering = None
+    if keep_jobs:
+        from treadle.cli.lingering import Lingering
+
+        lingering = Lingering(needs_terminal=not headless)
+        chosen["keep_jobs"] = lingering.kept
     options = Options(interactive=not headless, **chosen)
     if headless:
         from treadle.cli.stdin import piped_text
@@ -142,7 +150,7 @@ def treadle(
         from treadle.tui import run_tui
 
         work = run_tui(prompt, options, until=until, attempts=attempts, pick=pick)
-    ctx.exit(run_async(work))
+    ctx.exit(run_async(lingering.run(work) if lingering else work))
 
 
 def _fill_bare_flags(words: list[str], valued: set[str]) -> list[str]:

@@ -6,6 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from treadle.coder.assembly import open_session
     from treadle.coder.command import Answer, Choice, Command
+    from treadle.coder.kept_jobs import KeptJobs
     from treadle.coder.options import Options
     from treadle.coder.project import Project, Workspace
     from treadle.coder.session import CodingSession, SessionBusyError
@@ -15,6 +16,7 @@ else:
         __name__,
         assembly=["open_session"],
         command=["Answer", "Choice", "Command"],
+        kept_jobs=["KeptJobs"],
         options=["Options"],
         project=["Project", "Workspace"],
         session=["CodingSession", "SessionBusyError"],
@@ -26,6 +28,7 @@ __all__ = [
     "Choice",
     "CodingSession",
     "Command",
+    "KeptJobs",
     "Options",
     "Project",
     "SessionBusyError",

@@ -17,6 +17,7 @@ from treadle.coder import (
     parallel,
     permissions,
     plans,
+    questions,
     review,
     sandbox,
     shell,
@@ -45,6 +46,7 @@ FEATURES = (
     files,
     shell,
     todo,
+    questions,
     guards,
     compaction,
     agents,
@@ -81,7 +83,7 @@ async def open_session(
         session.exit_stack.push_async_callback(session.project.aclose)
     try:
         await session.models.choose_default(session.options.model)
-        session.parts.system += [GUIDANCE, Environment()]
+        session.parts.system += [GUIDANCE, Environment(session)]
         await install_extensions(session, FEATURES)
         session.parts.tools += session.tasks.tools()
     except BaseException:

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from treadle.coder.config import Mode
+from treadle.coder.kept_jobs import KeptJobs
 from treadle.llm import Conversation, Effort, Provider
 
 
@@ -35,8 +36,7 @@ class Options(Struct, frozen=True, kw_only=True):
     #: These two go to the first turn that has a check, as its `Turn.best_of` and `first_pass`.
     best_of: tuple[str, ...] = ()
     first_pass: bool = False
-    #: Background commands outlive the session, until the project is closed.
-    keep_jobs: bool = False
+    keep_jobs: KeptJobs | None = None  # takes over the background commands when the session closes
     extensions: tuple[str, ...] = ()  # the paths of extensions to load, beside those found
 
     add_dirs: tuple[str, ...] = ()  # more folders that edits and commands may change

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from treadle.coder.command import Answer, Command, split_command
 from treadle.coder.config import Mode
+from treadle.coder.habits import Habits
 from treadle.coder.models import SessionModels
 from treadle.coder.options import Options
 from treadle.coder.parts import Parts
@@ -24,7 +25,7 @@ from treadle.review import Reviewer
 from treadle.runner import CancelHandle, Inbox, Prompt, Result, Runner, RunOptions, Steering
 from treadle.runner.events import Done, RunStart, UsageReport
 from treadle.runner.run import blocks_of, cause_of, require_price
-from treadle.tools import Budget, Limits, RunContext, Tool, ToolLike, tool
+from treadle.tools import Budget, Limits, Registry, RunContext, Tool, ToolLike, tool
 
 T = TypeVar("T")
 
@@ -420,7 +421,7 @@ class CodingSession:
         choice.runner = Runner(
             self.models.get(),
             system=parts.system,
-            tools=parts.tools,
+            tools=Habits(Registry(parts.tools)),
             guardrails=parts.guardrails,
             reviewer=self.reviewer,
             inboxes=[choice, *parts.inboxes, self.steering],

@@ -34,6 +34,7 @@ class Tasks:
         self._tasks: dict[str, Task] = {}
         self._owners: dict[str, tuple[str, ...]] = {}
         self._counts: Counter[str] = Counter()
+        self.spared: list[Task] = []  #: those that `stop_all` leaves running
 
     def new_id(self, prefix: str) -> str:
         """The next id of this kind, such as `job-1`."""
@@ -64,8 +65,9 @@ class Tasks:
         return list_tasks(self._reach(agent))
 
     async def stop_all(self) -> None:
-        """Stop every task, and return when all have ended."""
-        await asyncio.gather(*(task.stop() for task in self.running), return_exceptions=True)
+        """Stop every task but the `spared`, and return when they have ended."""
+        stopping = [task.stop() for task in self.running if task not in self.spared]
+        await asyncio.gather(*stopping, return_exceptions=True)
 
     def tools(self) -> list[Tool]:
         """The tools with which a model looks after its tasks."""

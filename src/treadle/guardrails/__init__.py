@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from treadle.guardrails.repetition import Repetition
     from treadle.guardrails.shell_policy import ShellPolicy
     from treadle.guardrails.skill_hint import SkillHint
-    from treadle.guardrails.verifier import Verifier
+    from treadle.guardrails.verifier import UncheckedWork, Verifier
 else:
     __getattr__ = lazy_exports(
         __name__,
@@ -22,7 +22,7 @@ else:
         repetition=["Repetition"],
         shell_policy=["ShellPolicy"],
         skill_hint=["SkillHint"],
-        verifier=["Verifier"],
+        verifier=["UncheckedWork", "Verifier"],
     )
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "Repetition",
     "ShellPolicy",
     "SkillHint",
+    "UncheckedWork",
     "Verifier",
     "WrittenCall",
 ]

@@ -31,6 +31,18 @@ def is_test_file(path: PurePath) -> bool:
     return in_folder or re.fullmatch(_TEST_NAME, path.name) is not None
 
 
+def is_edit(call: ToolUse, ctx: RunContext, tools: Collection[str]) -> bool:
+    """Whether the tool is one of `tools`. The default ones stand for all of the kind `edit`."""
+    declared = tools is EDIT_TOOLS and ctx.tool is not None and ctx.tool.kind == "edit"
+    return declared or call.name in tools
+
+
+def edited_paths(call: ToolUse, ctx: RunContext) -> list[str]:
+    """The paths that the tool declares, or else its `path` argument."""
+    paths = (ctx.tool.paths(call.input) if ctx.tool else []) or [call.input.get("path", "")]
+    return [path for path in paths if isinstance(path, str) and path and "\0" not in path]
+
+
 def _from_cwd(path: str, ctx: RunContext) -> tuple[Path, Path]:
     return Path.cwd(), Path(os.path.realpath(path))
 
@@ -52,27 +64,27 @@ class ProtectTests(Guardrail):
         self._locate = locate
 
     async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
-        path = call.input.get("path")
-        if call.name not in self._tools or not isinstance(path, str) or "\0" in path:
-            return None
-        root, file = self._locate(path, ctx)
-        if not self._is_test(file.relative_to(root) if file.is_relative_to(root) else file):
-            return None
-        own = ctx.state("protect_tests").setdefault("created", [])
-        if not os.path.exists(file):
-            ctx.scratch["new_test"] = str(file)
-        elif str(file) not in own:
-            if self._strict:
-                return Deny(f"{path} is a test, and tests may not be changed. Fix the source.")
-            ctx.scratch["old_test"] = path
+        """Sort the call's files into new tests and old ones."""
+        for path in edited_paths(call, ctx) if is_edit(call, ctx, self._tools) else ():
+            root, file = self._locate(path, ctx)
+            if not self._is_test(file.relative_to(root) if file.is_relative_to(root) else file):
+                continue
+            own = ctx.state("protect_tests").setdefault("created", [])
+            if not os.path.exists(file):
+                ctx.scratch.setdefault("new_tests", []).append(str(file))
+            elif str(file) not in own:
+                if self._strict:
+                    return Deny(f"{path} is a test, and tests may not be changed. Fix the source.")
+                ctx.scratch["old_test"] = path
         return None
 
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
+        """Advise once in a run, and remember the tests that the agent made itself."""
         if output.is_error:
             return None
-        if created := ctx.scratch.get("new_test"):
+        if created := ctx.scratch.get("new_tests"):
             state = ctx.state("protect_tests")
-            state["created"] = [*state["created"][-99:], created]
+            state["created"] = [*state["created"], *created][-100:]
         if (path := ctx.scratch.get("old_test")) and first_time(ctx, "test_edit"):
             return (
                 f"{path} is a test. If the task is to make it pass, put it back and fix the source "

@@ -4,6 +4,7 @@ import copy
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from treadle.errors import describe_error
 from treadle.llm.events import Notice
-from treadle.llm.messages import ToolUse
+from treadle.llm.messages import Json, ToolUse
 from treadle.llm.text import clip, to_json
 from treadle.review.types import RISKS, Review, ReviewRequest
 from treadle.runner.events import ReviewRequested
@@ -24,6 +25,8 @@ from treadle.tools.source import ToolSource
 #: The section of a conversation's state that holds answers to the open calls' requests.
 REVIEWS = "reviews"
 MAX_EDITS = 10
+#: Of a call's arguments. Copying, repair and validation all recurse.
+MAX_DEPTH = 64
 
 _log = logging.getLogger(__name__)
 
@@ -51,6 +54,10 @@ class Dispatcher:
         self._guardrails = guardrails
 
     async def resolve(self, call: ToolUse, ctx: RunContext) -> Step:
+        if _is_too_deep(call.input):
+            call = replace(call, input={})
+            failure = ToolError(f"The arguments are nested over {MAX_DEPTH} deep. Flatten them.")
+            return Step(call, ctx.for_call(call, None), refusal=failure.as_output())
         call = replace(call, input=copy.deepcopy(call.input))  # the history keeps what was sent
         try:
             if call.cut_off:
@@ -108,7 +115,7 @@ class Dispatcher:
             # Whoever edits a call approves it, unless it then changes or turns out to be riskier.
             if edited and request.payload == arguments and _rank(request) <= _rank(edited):
                 return
-            review = await self._review(request, step.ctx)
+            review = await ask_reviewer(request, step.ctx)
             if review is None:
                 step.waiting = replace(request, run_id=step.ctx.run_id)
                 return
@@ -147,17 +154,6 @@ class Dispatcher:
             _log.error("A guardrail failed on %s", step.call.name, exc_info=error)
             raise _could_not_check(error) from error
 
-    async def _review(self, request: ReviewRequest, ctx: RunContext) -> Review | None:
-        answers = ctx.state(REVIEWS)
-        if request.id in answers:
-            return msgspec.convert(answers[request.id], Review)
-        request = replace(request, run_id=ctx.run_id)
-        await ctx.emit(ReviewRequested(request))
-        review = await ctx.reviewer.review(request) if ctx.reviewer else None
-        if review is not None:
-            answers[request.id] = msgspec.to_builtins(review)
-        return review
-
     async def _enter(self, step: Step, stack: AsyncExitStack) -> bool:
         try:
             for guardrail in self._guardrails:
@@ -186,6 +182,22 @@ class Dispatcher:
         await step.ctx.emit(Notice(text, "warning"))
 
 
+async def ask_reviewer(request: ReviewRequest, ctx: RunContext) -> Review | None:
+    """The answer that a resumed run was given, or else the reviewer's. None if there is none yet.
+
+    A tool that asks for itself should then call `ctx.pause`.
+    """
+    answers = ctx.state(REVIEWS)
+    if request.id in answers:
+        return msgspec.convert(answers[request.id], Review)
+    request = replace(request, run_id=ctx.run_id)
+    await ctx.emit(ReviewRequested(request))
+    review = await ctx.reviewer.review(request) if ctx.reviewer else None
+    if review is not None:
+        answers[request.id] = msgspec.to_builtins(review)
+    return review
+
+
 async def _run_tool(tool: Tool, step: Step) -> None:
     async def work() -> None:  # the step gets a result even if it comes together with a cancel
         step.output = await tool.run(step.call, step.ctx)
@@ -201,6 +213,16 @@ def _request_for(call: ToolUse, asks: list[Ask]) -> ReviewRequest:
     risk = max((ask.risk for ask in asks), key=RISKS.index)
     details = {key: value for ask in asks for key, value in ask.details.items()}
     return ReviewRequest.about(call.id, call.name, call.input, summary, risk, details)
+
+
+def _is_too_deep(arguments: Json) -> bool:
+    level: list[Any] = [arguments]
+    for _ in range(MAX_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+        if not level:
+            return False
+    return True
 
 
 def _rank(request: ReviewRequest) -> int:

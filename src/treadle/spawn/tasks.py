@@ -71,6 +71,9 @@ def task_tools(reach: Callable[[RunContext], Iterable[Task]], noun: str = "task"
     async def task_wait(ctx: RunContext, id: str, timeout: float = 600) -> str:
         """Wait up to `timeout` seconds for a background task to end."""
         task = find_task(id, reach(ctx), noun)
+        until_warning = ctx.budget.seconds_until_warning
+        if until_warning is not None and until_warning > 0:  # leave the time to wrap up
+            timeout = min(timeout, until_warning)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(task.wait(), min(timeout, MAX_WAIT))
         return _report(task, ctx)

@@ -20,7 +20,8 @@ from treadle.tui.lines import INDENT, TAB, Rows, fold, hang, indent, row
 
 STOP_SECONDS = 1.0  # a background child outlasts the turn, and is denied after this
 #: The argument that "Edit" opens, where a call has one of these. Otherwise it opens all, as JSON.
-_EDITED = ("command", "new_string", "content", "plan", "url", "query")
+_EDITED = ("command", "new_string", "content", "patch", "plan", "url", "query")
+_ASKS = "Treadle has a question"
 _QUESTIONS = {"execute": "Run this command?", "edit": "Make this edit?"}
 
 
@@ -43,6 +44,8 @@ class TerminalReviewer(Reviewer):
 
     async def _ask(self, request: ReviewRequest, again: bool) -> Review | None:
         """None if the person backed out of a follow-up question."""
+        if "question" in request.details:
+            return await self._answer(request, again)
         colour = "bad" if request.risk == "high" else "warn"
         view = self.view_call(request.action, request.payload)
         picker = Picker(
@@ -79,6 +82,21 @@ class TerminalReviewer(Reviewer):
         await asyncio.sleep(STOP_SECONDS)
         return request.deny()
 
+    async def _answer(self, request: ReviewRequest, again: bool) -> Review | None:
+        """For the model's own question. None if the person went back to its choices."""
+        choices: list[str] = request.details["choices"]
+        body = paragraph(escape_controls(request.details["question"]))
+        listed = [Choice(str(n), escape_controls(text)) for n, text in enumerate(choices)]
+        listed.append(Choice("own", "Answer in your own words"))
+        picker = Picker(self._display, _ASKS, listed, body, back="skip")
+        picker.armed = again
+        picker.urgent = True
+        chosen = await self._display.ask(picker, first=again)
+        if chosen != "own":
+            return request.deny() if chosen is None else request.approve(choices[int(chosen)])
+        answer = await self._display.ask(Question(self._display, _ASKS, body), first=True)
+        return None if answer is None else request.approve(answer.strip())
+
     async def _edit(self, request: ReviewRequest) -> Review | None:
         payload = request.payload
         problem = ""
@@ -113,6 +131,7 @@ def _title(request: ReviewRequest, view: CallView) -> str:
     title = _QUESTIONS.get(view.kind) or f"Allow {escape_controls(view.title)}?"
     title = "Write this file?" if view.kind == "edit" and "content" in request.payload else title
     title = "Carry out this plan?" if "plan" in request.details else title
+    title = _ASKS if "question" in request.details else title
     return f"{request.agent}: {title}" if request.agent else title
 
 

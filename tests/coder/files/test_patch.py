@@ -5,7 +5,7 @@ import random
 import pytest
 
 from treadle.coder.files import changes
-from treadle.coder.files.patch_format import patch_in_command, patch_paths
+from treadle.coder.patch_format import patch_in_command, patch_paths
 
 
 def patch(*lines):

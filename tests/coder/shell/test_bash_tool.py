@@ -3,11 +3,13 @@ import os
 import re
 from pathlib import Path
 
-from tests.coder.sandbox.harness import eventually, pids_of, sleeper
-from tests.support.sessions import outputs, scripted_session
+from tests.coder.sandbox.harness import bwrap, eventually, pids_of, sleeper
+from tests.support.model_server import call as wire_call
+from tests.support.sessions import outputs, scripted_session, write
 from treadle.coder import output
 from treadle.coder.project import Workspace
 from treadle.coder.shell import Shell, running, service
+from treadle.review import Policy
 from treadle.testing import call
 from treadle.tools import RunContext
 
@@ -218,3 +220,42 @@ async def test_a_cd_that_will_not_last_says_so(project):
         await session.prompt("Go")
     told = ["cd does not last" in text for text in outputs(session)]
     assert told == [False, True, False, True, False]
+
+
+def test_cwd_is_where_a_command_starts_and_its_paths_are_judged(treadle, model, project):
+    write(project / "vault/key", "SECRET\n")
+    write(project / "sub/key", "plain\n")
+    treadle.configure(sandbox={"enabled": False})
+    model.play([wire_call("bash", command="cat key", cwd=cwd) for cwd in ("sub", "vault", "no")])
+    treadle("-p", "--mode", "yolo", "--deny", "read(vault/**)", "Go")
+    inside, denied, absent = model.results()
+    assert inside == "plain" and denied.startswith("Denied") and "not a folder" in absent
+    [bash] = [t["function"] for t in model.requests[0]["tools"] if t["function"]["name"] == "bash"]
+    assert "no sandbox" in bash["description"] and "sandbox" not in bash["parameters"]["properties"]
+
+
+async def test_a_job_with_a_terminal_takes_input(bench):
+    opened = await bench(
+        "bubblewrap",
+        call(
+            "bash",
+            command='test -t 0 && read -p "Name? " name </dev/tty; echo "Hi $name"; cat',
+            tty=True,
+        ),
+        call("bash", command="Ada", job="job-1"),
+        call("bash", command="\x03", job="job-1"),
+        call("task_wait", id="job-1"),
+    )
+    await opened.session.prompt("Go")
+    assert "Hi Ada" in "".join(result.output for result in opened.results)
+    assert "Name?" in opened.results[0].output and "exit code 130" in opened.results[3].output
+
+
+async def test_typing_reaches_no_further_than_a_command_could(project):
+    bwrap()
+    start = call("bash", command="echo ready; sh", tty=True, sandbox=False)
+    turns = [start, *(call("bash", command="ls", job="job-1", sandbox=s) for s in (True, False))]
+    reviewer = Policy(lambda asked: asked.approve() if asked.payload.get("tty") else asked.deny())
+    async with scripted_session(project, *turns, reviewer=reviewer, allow=("bash(ls)",)) as session:
+        await session.prompt("Go")
+    assert "outside the sandbox" in outputs(session)[1] and outputs(session)[2].startswith("Denied")

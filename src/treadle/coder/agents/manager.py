@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from treadle.coder.agents.child_config import BRIEFING, ChildTools, OnlyCommands, model_for
 from treadle.coder.agents.definitions import Definition
+from treadle.coder.habits import Habits
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import Sandbox
 from treadle.coder.session import CodingSession
@@ -208,9 +209,7 @@ class SubagentManager:
         return Runner(
             model,
             system=[*parts.system, BRIEFING, definition.prompt],
-            tools=ChildTools(
-                session, definition, may_delegate=self._registry.may_delegate(child.id)
-            ),
+            tools=Habits(ChildTools(session, definition, self._registry.may_delegate(child.id))),
             guardrails=[OnlyCommands(definition.commands), *parts.guardrails],
             reviewer=ChildReviewer(child.id, session.reviewer),
             inboxes=parts.inboxes,

@@ -10,6 +10,8 @@ __all__ = ["Files", "install", "list_files", "preview", "seen_files"]
 
 
 async def install(session: CodingSession) -> None:
+    """Add the file tools. Each model is offered either `edit` or `apply_patch`."""
     files = session.provide(Files(session.get(Access), lambda: session.conversation))
-    session.parts.tools += [files.read, files.write, files.edit, files.grep, files.glob]
+    session.parts.tools += [files.read, files.write, files.edit, files.apply_patch]
+    session.parts.tools += [files.grep, files.glob]
     session.parts.guardrails.append(SpelledPaths())

@@ -12,8 +12,8 @@ from msgspec import Struct
 from treadle.coder.files import misses
 from treadle.coder.files.document import Document
 from treadle.coder.files.editing import replace_lines
-from treadle.coder.files.patch_format import BEGIN, END, HEADER
 from treadle.coder.files.tolerant import fold
+from treadle.coder.patch_format import BEGIN, END, HEADER
 from treadle.tools import ToolError
 
 _END_OF_FILE = "*** End of File"

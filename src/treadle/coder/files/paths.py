@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.coder.access import Access
-from treadle.coder.files.patch_format import patch_paths, with_paths
+from treadle.coder.patch_format import patch_paths, with_paths
 from treadle.coder.project import Workspace
 from treadle.llm.messages import ToolUse
 from treadle.llm.text import escape_controls

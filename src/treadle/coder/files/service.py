@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from treadle.coder.access import Access
 from treadle.coder.approvals import approvals_of
 from treadle.coder.files import paths
-from treadle.coder.files.patch_format import GRAMMAR, patch_paths
 from treadle.coder.files.seen import remember, why_unknown
 from treadle.coder.output import SMALL_RESULT_BYTES, result_limit
+from treadle.coder.patch_format import GRAMMAR, patch_paths
 from treadle.coder.project import Workspace
 from treadle.llm import Block, Conversation, Freeform, Json, Text, ToolSpec, ToolUse
 from treadle.tools import FunctionTool, RunContext, ToolDeniedError, ToolError, ToolOutput, tool

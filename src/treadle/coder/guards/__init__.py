@@ -1,10 +1,11 @@
 """The toolkit's guardrails and gates, as the `guardrails` setting asks for them."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from treadle.coder.session import CodingSession
-from treadle.llm import Message, ToolUse
-from treadle.runner import Gate, Guardrail, Verdict
+from treadle.llm import Block, Message, ToolUse
+from treadle.runner import Gate, Guardrail, Inbox, Verdict
 from treadle.tools import RunContext, ToolOutput
 
 
@@ -41,18 +42,34 @@ class _Guards(Guardrail, Gate):
 
     async def check(self, reply: Message, ctx: RunContext) -> str | None:
         from treadle.coder.todo import open_todos
-        from treadle.guardrails import EmptyReply, OpenTodos, WrittenCall
+        from treadle.guardrails import EmptyReply, OpenTodos, UncheckedWork, WrittenCall
 
         gates: list[Gate] = [EmptyReply(), WrittenCall()]
         if self._session.mode != "plan":  # where the list is the plan, and cannot be worked off
             gates.append(OpenTodos(open_todos))
+        turn = self._session.turn
+        # Where a command decides whether the work is done, it needs no other check.
+        if "unchecked_work" in ctx.conversation.state and not (turn and turn.until):
+            gates += [each for each in self._guardrails if isinstance(each, UncheckedWork)]
         for gate in gates:
             if (objection := await gate.check(reply, ctx)) or ctx.ending:
                 return objection
         return None
 
 
+class _TimeLimit(Inbox):
+    """Tells the model of a time limit as each turn starts, so that it can plan for it."""
+
+    async def take(self, ctx: RunContext) -> Sequence[Block]:
+        seconds = ctx.budget.seconds_left
+        if seconds is not None and not ctx.budget.rounds:
+            ctx.note(f"You have about {seconds:,.0f} seconds for this.")
+        return []
+
+
 async def install(session: CodingSession) -> None:
+    """Add the guardrails and gates."""
+    session.parts.inboxes.append(_TimeLimit())
     guards = _Guards(session)
     session.parts.guardrails.insert(0, guards)  # every other rewrite must see the repaired call
     session.parts.gates.append(guards)

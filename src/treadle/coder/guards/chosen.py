@@ -13,6 +13,7 @@ VERIFY_TIMEOUT = 120
 
 
 def guardrails_for(session: CodingSession) -> list[Guardrail]:
+    """Those that the settings ask for, in order."""
     settings = session.settings.guardrails
     chosen: list[Guardrail] = [guardrails.ArgumentRepair()]
     if settings.shell_policy:
@@ -25,6 +26,8 @@ def guardrails_for(session: CodingSession) -> list[Guardrail]:
     chosen.append(guardrails.OverwriteWarning(locate=_locate))
     if settings.verify and settings.verify.strip():
         chosen.append(guardrails.Verifier(functools.partial(_verify, session, settings.verify)))
+    elif settings.check_work and not session.options.interactive:
+        chosen.append(guardrails.UncheckedWork())
     if settings.repetition == "stop":
         chosen.append(guardrails.Repetition())
     elif settings.repetition == "advise":

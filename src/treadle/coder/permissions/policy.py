@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -186,12 +187,13 @@ class Evaluation:
         )
         restricted = any(rule.effect != "allow" for rule in self._rules) or guards_files
         sandboxed = Ruling("allow", "It runs in the sandbox.")
-        if confined and not (restricted or self._mode == "plan" or self._thorough):
+        read_only = self._mode == "plan" or self._workspace.read_only
+        if confined and not (restricted or read_only or self._thorough):
             return sandboxed
 
         from treadle.coder.permissions.shell_calls import ShellCall
 
-        call = ShellCall("\n".join(self._subjects), self._rules, self._workspace, self._access)
+        call = ShellCall(self._command_line(), self._rules, self._workspace, self._access)
         denied = call.restricted("deny")
         if guards_files or not confined:
             denied = denied or call.file_access.forbidden_write()
@@ -200,14 +202,25 @@ class Evaluation:
         if denied:
             return denied
         frozen = confined and await self._session.get(Sandbox).confines_read_only()
-        if self._mode == "plan" and not frozen and (why := call.why_not_read_only()):
-            return Ruling("deny", f"{why}, and {PLAN_DENIAL}")
+        if read_only and not frozen and (why := call.why_not_read_only()):
+            rule = PLAN_DENIAL if self._mode == "plan" else "this agent may change nothing."
+            return Ruling("deny", f"{why}, and {rule}")
         if question := self._question(call, first(blanket, "ask"), leaves):
             return question
+        if not confined and self._arguments.get("job") and (leaves or self._mode != "yolo"):
+            # A rule about shell commands says nothing of what the same words mean to a debugger.
+            return ask("This types into a job outside the sandbox.", [], flag="--mode yolo")
         if not confined:
             return self._unconfined(call, leaves)
         rules = call.allowed_by(self._rules) if self._thorough else None
         return _allowed(rules) if rules else sandboxed
+
+    def _command_line(self) -> str:
+        """The command, after a `cd` if it starts elsewhere, so that its paths are judged there."""
+        line = "\n".join(self._subjects)
+        cwd = self._arguments.get("cwd")
+        folder = self._workspace.resolve(cwd) if isinstance(cwd, str) else self._workspace.cwd
+        return line if folder == self._workspace.cwd else f"cd {shlex.quote(str(folder))} && {line}"
 
     def _question(self, call: "ShellCall", blanket: Rule | None, leaves: bool) -> Ruling | None:
         """What the rules ask about, whether or not the command is confined."""

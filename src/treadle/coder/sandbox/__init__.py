@@ -14,7 +14,8 @@ _UNCONFINED = "There is no sandbox: your tools may use the network, and any path
 
 async def install(session: CodingSession) -> None:
     sandbox = session.provide(Sandbox(session))
-    session.exit_stack.push_async_callback(sandbox.aclose)
+    # Jobs end with their sandbox, so whoever keeps them closes it.
+    (session.options.keep_jobs or session).exit_stack.push_async_callback(sandbox.aclose)
     session.parts.wrappers.append(sandbox.around_turn)
     session.workspace = replace(session.workspace, temp=sandbox.temp_files)
     if session.get(Access).unconfined:

@@ -8,11 +8,13 @@ from treadle.coder.options import Options
 from treadle.coder.output import result_limit
 from treadle.coder.shell.finished import Finished
 from treadle.coder.shell.invocation import Invocation
+from treadle.coder.shell.jobs import Job
 from treadle.coder.shell.output import MAX_SHOWN_BYTES
 from treadle.coder.shell.running import Run
 from treadle.llm.text import escape_surrogates
-from treadle.tools import RunContext, ToolOutput
+from treadle.tools import RunContext, ToolError, ToolOutput
 
+PROMPT_SECONDS = 10  # the longest wait for a job with a terminal to answer
 _CD = r"""(?:cd|pushd)[ \t]+(?P<to>(?:[^\s;&|()<>'"]|'[^']*'|"[^"]*")++)"""
 _CD_FORGOTTEN = "Each command gets a new shell, so cd does not last. Pass cwd, or cd each time."
 
@@ -40,7 +42,7 @@ async def in_foreground(
     remarks = [*_ending(finished, run, timeout), *finished.notes]
     details: dict[str, object] = {} if finished.running else {"exit_code": finished.exit_code}
     if finished.task:
-        details["task"] = finished.task
+        details |= {"task": finished.task, "output": finished.output}
         remarks += _lifetime(options)
     if not finished.exit_code and _relies_on_cd(run.invocation, ctx):
         remarks.append(_CD_FORGOTTEN)
@@ -55,9 +57,25 @@ async def in_foreground(
 async def in_background(run: Run, options: Options, timeout: float | None) -> ToolOutput:
     """Start a job, and report how it began."""
     job, notes = await run.start_job(timeout)
-    remarks = [*notes, *(_lifetime(options) if job.state == "running" else [])]
+    remarks = list(notes)
+    if run.invocation.terminal:
+        await job.wait_for_pause(PROMPT_SECONDS)
+    if job.state == "running" and run.invocation.terminal:
+        remarks.append(f'To type a line, call bash with it as command, and job="{job.id}".')
+    elif job.state == "running":
+        remarks += _lifetime(options)
     failed = job.state == "failed" or bool(notes)
     return ToolOutput(_with_remarks(job.report(), remarks), failed, details={"task": job.id})
+
+
+async def typed_into(job: Job, text: str, seconds: float | None) -> ToolOutput:
+    """Type a line, or keys such as Ctrl-C, and report what the job answers."""
+    if not job.invocation.terminal:
+        raise ToolError(f"{job.id} has no terminal. Start it again with tty: true.")
+    ends_in_a_key = bool(text) and text[-1] < " "
+    job.type(text if ends_in_a_key else text + "\n")
+    await job.wait_for_pause(seconds or PROMPT_SECONDS)
+    return ToolOutput(_with_remarks(job.report(), []), details={"task": job.id})
 
 
 def _ending(finished: Finished, run: Run, timeout: float | None) -> list[str]:

@@ -1,6 +1,7 @@
 """Commands that go on in the background."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -8,13 +9,14 @@ from typing import TYPE_CHECKING, Literal
 from treadle.coder.tasks import TaskState
 
 if TYPE_CHECKING:
-    from treadle.coder.sandbox.manager import Started
+    from treadle.coder.sandbox.started import Started
     from treadle.coder.shell.invocation import Invocation
     from treadle.coder.shell.output import Capture
 
 #: Nobody waits for a job, so one that floods is slowed rather than given a whole core.
 BYTES_PER_SECOND = 16 << 20
 _DESCRIPTION_LENGTH = 100
+_QUIET_SECONDS = 0.3
 
 
 class Job:
@@ -65,6 +67,16 @@ class Job:
         return f"{self.id} {'was killed' if code is None else f'ended with exit code {code}'}"
 
     @property
+    def addresses(self) -> list[str]:
+        """The URLs at which the user reaches its servers."""
+        return self._started.addresses
+
+    @property
+    def confined(self) -> bool:
+        """Whether it runs in the sandbox."""
+        return self._started.instance is not None
+
+    @property
     def log(self) -> Path:
         """A file with all its output so far, which goes on growing. Asking makes the file."""
         return self._capture.save().path
@@ -79,7 +91,22 @@ class Job:
         output = self._capture.take().rstrip("\n")
         hint = self._started.hint(output, failed=self.state == "failed")
         lines = [f"{self.summary}. {'New output:' if output else 'No new output.'}", output]
-        return "\n".join(filter(None, [*lines, hint and f"[{hint}]"]))
+        remarks = filter(None, [*self._started.take_notes(), hint])
+        return "\n".join(filter(None, [*lines, *(f"[{remark}]" for remark in remarks)]))
+
+    def type(self, text: str) -> None:
+        """Send keys to a job that was started with a terminal."""
+        self._process.write(text.encode(errors="replace"))
+
+    async def wait_for_pause(self, seconds: float) -> None:
+        """Return once it has printed something and then gone quiet, as at a prompt, or ended."""
+        deadline = time.monotonic() + seconds
+        printed = 0
+        while self.state == "running" and time.monotonic() < deadline:
+            await asyncio.sleep(_QUIET_SECONDS)
+            if printed and printed == self._capture.waiting:
+                return
+            printed = self._capture.waiting
 
     async def wait(self) -> None:
         """Return when it has ended. Cancelling the wait leaves it running."""

@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from treadle.coder.output import SMALL_RESULT_BYTES
 from treadle.coder.sandbox import Sandbox
-from treadle.coder.sandbox.manager import Started
 from treadle.coder.sandbox.policy import find_program
+from treadle.coder.sandbox.started import Started
 from treadle.coder.session import CodingSession
 from treadle.coder.shell.finished import Finished, OnOutput
 from treadle.coder.shell.invocation import UNATTENDED, Invocation, shell_argv
@@ -59,6 +59,8 @@ class Run:
             elif not running and not await _happens(process.ended, SETTLE_SECONDS) and self._full:
                 await process.stop()
                 started.notes.append(_NO_ROOM)
+            if not process.ended.is_set():
+                await started.find_addresses()
             await self._show(on_output)
             if output_limit and self.capture.waiting > SMALL_RESULT_BYTES:
                 self.capture.limit = await output_limit()
@@ -66,7 +68,7 @@ class Run:
         running = not process.exited.is_set()
         code = 0 if running else _KILLED if process.exit_code is None else process.exit_code
         hint = started.hint(output, failed=code != 0)
-        notes = (*started.notes, *filter(None, [hint]))
+        notes = (*started.notes, *started.take_notes(), *filter(None, [hint]))
         task = None
         if not process.ended.is_set():
             task = self._add_job(started, timeout - waited if running and timeout else None).id
@@ -79,7 +81,9 @@ class Run:
             raise TreadleError(f"{MAX_JOBS} background tasks are running; stop one with task_stop")
         async with self._foreground() as started:
             await _happens(started.process.ended, SETTLE_SECONDS)
-        return self._add_job(started, timeout), started.notes
+        job = self._add_job(started, timeout)
+        await started.find_addresses()
+        return job, started.notes
 
     @property
     def _full(self) -> bool:
@@ -96,6 +100,10 @@ class Run:
             UNATTENDED | invocation.variables,
             self.capture.add,
             confined=invocation.sandbox,
+            command=invocation.command,
+            call_id=invocation.call_id,
+            cwd=invocation.cwd,
+            terminal=invocation.terminal,
         )
         async with launch as started:
             try:
@@ -105,9 +113,9 @@ class Run:
                 raise
 
     async def _watch(self, started: Started, seconds: float, on_output: OnOutput | None) -> float:
-        """Pass on its output until it exits, or need not be waited for. Returns the time taken."""
+        """Pass on its output until it exits, or need not be waited for. Returns its own time."""
         began = time.monotonic()
-        while (waited := time.monotonic() - began) < seconds:
+        while (waited := time.monotonic() - began - started.waited_seconds) < seconds:
             if await _happens(started.process.exited, min(LIVE_SECONDS, seconds - waited)):
                 break
             if self.sent_to_background and not self._full:
@@ -131,6 +139,9 @@ class Run:
             on_end=self._on_job_end,
         )
         tasks.add(job)
+        if kept := self._session.options.keep_jobs:
+            tasks.spared.append(job)
+            kept.jobs.append(job)
         return job
 
 

@@ -1,9 +1,13 @@
 """`Shell`, and the `bash` tool that the model reaches it by."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from treadle.coder.files.paths import resolve as resolve_path
 from treadle.coder.project import Workspace
+from treadle.coder.sandbox import Sandbox
 from treadle.coder.session import CodingSession
 from treadle.coder.shell.finished import Finished, OnOutput
 from treadle.coder.shell.invocation import Invocation
@@ -11,7 +15,8 @@ from treadle.coder.shell.jobs import Job
 from treadle.llm import Block, Notice, Text
 from treadle.llm.text import escape_surrogates
 from treadle.runner import Inbox
-from treadle.tools import RunContext, ToolError, ToolOutput, tool
+from treadle.spawn.tasks import find_task
+from treadle.tools import RunContext, ToolDeniedError, ToolError, ToolOutput, tool
 
 if TYPE_CHECKING:
     from treadle.coder.shell.running import Run
@@ -66,32 +71,39 @@ class Shell(Inbox):
         timeout: float | None = None,
         background: bool = False,
         sandbox: bool = True,
+        cwd: str = "",
+        tty: bool = False,
+        job: str = "",
     ) -> ToolOutput:
         """Run a command in a new shell, with no input.
-
-        The sandbox can write only the project and $TMPDIR, and has no network by default.
 
         Args:
             timeout: Seconds until it is stopped. With none, it becomes a task after 120.
             background: Return at once with a task id, as for a server.
-            sandbox: false asks the user. Use it only after the sandbox blocked the command.
+            sandbox: false asks the user. Only for what the sandbox blocks.
+            tty: Run as a task that takes input.
+            job: Type command into this tty task.
         """
         from treadle.coder.shell import calls
 
-        if not command.strip():
-            raise ToolError("The command is empty.")
         if timeout is not None and timeout < 0:
             raise ToolError("The timeout must be a positive number of seconds.")
+        if job:
+            return await calls.typed_into(await self._typable(job, ctx, sandbox), command, timeout)
+        if not command.strip():
+            raise ToolError("The command is empty.")
         invocation = Invocation(
             command,
             ctx.deps,
             self._variables(ctx.deps),
             sandbox,
+            cwd=_folder(cwd, ctx.deps) if cwd else None,
+            terminal=tty,
             call_id=ctx.call.id if ctx.call else "",
         )
         run = self._prepare(invocation)
         options = self._session.options
-        if background:
+        if background or tty:
             return await calls.in_background(run, options, timeout or None)
         patience = MAX_TIMEOUT if timeout else DEFAULT_TIMEOUT
         self._calls.append(run)
@@ -109,6 +121,17 @@ class Shell(Inbox):
         """A job that has failed is news that must not wait for the next prompt."""
         jobs = self._ended.get(ctx.deps.agent, ())
         return any(job.state == "failed" and not job.end_reported for job in jobs)
+
+    async def _typable(self, job_id: str, ctx: RunContext, sandbox: bool) -> Job:
+        """Typing is judged as a command is, so it may not reach further than that could."""
+        own = [job for job in self.jobs if job.invocation.workspace.agent == ctx.deps.agent]
+        job = find_task(job_id, own, "job")
+        assert isinstance(job, Job)
+        if self._session.mode == "plan":
+            raise ToolDeniedError("plan mode is read-only, and typing could make a job write.")
+        if sandbox and not job.confined and await self._session.get(Sandbox).confines():
+            raise ToolError(f"{job.id} runs outside the sandbox: type with sandbox: false.")
+        return job
 
     def _variables(self, workspace: Workspace) -> dict[str, str]:
         return self.environment | dict(workspace.variables)
@@ -128,6 +151,13 @@ class Shell(Inbox):
             self._session.publish(Notice(text, agent=agent))
         if job.state == "failed" and agent is None:
             self._session.wake()
+
+
+def _folder(cwd: str, workspace: Workspace) -> Path:
+    folder = resolve_path(cwd, workspace)
+    if not os.path.isdir(folder):
+        raise ToolError(f"cwd is not a folder: {workspace.show(folder)}")
+    return folder
 
 
 def _news_of(job: Job) -> str:

@@ -12,6 +12,7 @@ class GuardrailSettings(Struct, frozen=True, kw_only=True):
     shell_policy: bool = True
     fan_out: dict[str, Annotated[int, Meta(ge=0)]] = {}  # calls in a turn, by tool
     verify: str | None = None  # a command to run after edits
+    check_work: bool = True  # ask once, in an unattended run, for changed code to be run
 
     def tightened_by(self, shared: Self) -> Self:
         """These personal settings, with only the restrictions of a shared file added.
