@@ -157,7 +157,11 @@ def sdk_check(target):
         from google.genai import types
 
         def check(body):
-            models = {"contents": types.Content, "tools": types.Tool}
+            models = {
+                "contents": types.Content,
+                "tools": types.Tool,
+                "toolConfig": types.ToolConfig,
+            }
             models |= {
                 "systemInstruction": types.Content,
                 "generationConfig": types.GenerationConfig,

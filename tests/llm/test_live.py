@@ -25,6 +25,7 @@ from treadle.llm import (
     connect,
     list_models,
 )
+from treadle.llm.live_check import LiveCheck
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(1200)]
 
@@ -142,6 +143,16 @@ class TestOllama:
     async def test_prompted_calls_when_the_model_refuses_tools(self, ollama):
         _, heard = await tool_round(connect("ollama/plain", providers=ollama))
         assert "no native tool calls" in heard.notices("info")[0]
+
+    async def test_doctor_live_runs_every_check(self, ollama):
+        """The model is too small to pass them all, and it reads no images."""
+        settings = ProviderConfig(base_url=ollama["ollama"].base_url, context_window=8192)
+        settings.max_output_tokens = 300
+        check = LiveCheck("ollama/treadle-smollm3", {"ollama": settings})
+        found = {finding.name: finding async for finding in check.run()}
+        print(*found.values(), sep="\n")
+        assert len(found) == 6 and found["streaming"].outcome == "pass"
+        assert (found["image"].outcome, found["cache hit"].outcome) == ("FAIL", "skip")
 
     async def test_models_are_listed_and_a_missing_one_is_explained(self, ollama):
         assert "ollama/plain:latest" in await list_models("ollama", ollama)

@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
 from treadle import CancelHandle, Runner, tool
-from treadle.llm import ProviderError
+from treadle.llm import Message, ProviderError, Reply
 from treadle.spawn import Profile, Spawner
 from treadle.telemetry import TelemetrySink
 from treadle.testing import ScriptedProvider, call
@@ -120,3 +120,15 @@ async def test_a_childs_spans_nest_and_end_with_its_parent(tracing, cancelled):
         await runner.run("go", cancel=cancel)
     child = "invoke_agent > execute_tool spawn > invoke_agent agent-1"
     assert {child, f"{child} > chat model"} <= set(paths(tracing.spans()))
+
+
+@pytest.mark.parametrize(
+    ("stop", "reason"),
+    [("end", "stop"), ("output_tokens", "length"), ("refusal", "content_filter")],
+)
+async def test_a_request_says_why_its_reply_ended(stop, reason, tracing):
+    model = ScriptedProvider(Reply(Message.assistant("Half"), stop=stop))
+    await Runner(model, sinks=[TelemetrySink(tracing, content=True)]).run("Go")
+    attributes = tracing.spans()[0].attributes
+    assert attributes["gen_ai.response.finish_reasons"] == (reason,)
+    assert f'"finish_reason":"{reason}"' in attributes["gen_ai.output.messages"]

@@ -28,6 +28,8 @@ from treadle.llm.usage import Usage
 #: About what the checks use. Writing the cached prompt, and the long file, are most of it.
 EXPECTED_USAGE = Usage(2500, 4500, cache_read_tokens=6000, cache_write_tokens=6000)
 LONG_FILE_LINES = 1200  # at two tokens or more a line, past the 2,048 at which some hosts stop
+SHORT_REPLY_TOKENS = 2000  # with the next, bounds the cost of a model that does not stop
+LONG_REPLY_TOKENS = 8000
 CACHED_LINES = 450  # about 6,000 tokens; some models cache no prompt under 4,096
 CACHE_TRIES = 3  # a cache that needs no marks may miss now and then
 HELD_BACK_SECONDS = 1.0  # a wait this long, and then everything at once, is not streaming
@@ -202,7 +204,11 @@ class LiveCheck:
             f"{LONG_FILE_LINES} as the content, one on each line. Leave none out."
         )
         started = time.monotonic()
-        reply = await self._ask(Message.user(prompt), tools=[_WRITE])
+        endpoint = self._endpoint
+        # An agent sends an unknown server no limit, so there the server's own is on trial.
+        is_known = endpoint.profile.output_tokens or endpoint.hosted or endpoint.free
+        limit = LONG_REPLY_TOKENS if is_known else None
+        reply = await self._ask(Message.user(prompt), tools=[_WRITE], limit=limit)
         tokens = f"{reply.usage.output_tokens:,} tokens"
         calls = reply.message.calls
         if reply.stop == "output_tokens" or any(call.cut_off for call in calls):
@@ -214,9 +220,15 @@ class LiveCheck:
             return "FAIL", f"{got} arrived, or not in order: the model or the stream dropped some"
         return "pass", f"{tokens} in one call, in {time.monotonic() - started:.0f} s"
 
-    async def _ask(self, *messages: Message, **options: Any) -> Reply:
+    async def _ask(
+        self, *messages: Message, limit: int | None = SHORT_REPLY_TOKENS, **options: Any
+    ) -> Reply:
         self._delta_times = []
-        options.setdefault("effort", "low" if self._endpoint.profile.summaries else None)
+        profile = self._endpoint.profile
+        options.setdefault(
+            "effort", "low" if profile.summaries or self._endpoint.type == "gemini" else None
+        )
+        options["max_output_tokens"] = None if "max_output_tokens" in profile.lacks else limit
         request = Request(messages=messages, cache_key=self._conversation, **options)
         reply = await self._provider.complete(request, self._on_event)
         self.usage += reply.usage

@@ -68,6 +68,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     files: frozenset[str] = frozenset()  # prefixes of the media types read beside the usual images
     result_images: frozenset[str] = frozenset()  # Gemini: the types that a result may hold
     search_tool: Json | None = None  # the host's own web search
+    search_sources: bool = False  # it lists all the pages that a search found only on request
     freeform_tools: bool = False
     apply_patch: bool = False  # it was trained to edit files with that tool
 
@@ -150,7 +151,7 @@ _ROWS: tuple[_Row, ...] = (
     _row(wires="responses", model=_GPT, since=(5, 0), freeform_tools=True),
     _row(model=_GPT, since=(5, 6), cache_seconds=1800, efforts={"minimal": "low"}),
     _row(model=r"gpt-.*astra|gpt-6\.1-sol", efforts=_FROM_LOW),
-    _row(wires="responses", hosts=_OPENAI, search_tool={"type": "web_search"}),
+    _row(wires="responses", hosts=_OPENAI, search_tool={"type": "web_search"}, search_sources=True),
     _row(wires="chat", hosts=_OPENAI, limit_field="max_completion_tokens", files=_PDF,
          cache_field="prompt_cache_key", schema_mode="always"),
     # A plan's windows are those of Codex's own list of models.

@@ -49,7 +49,8 @@ class Reply(Struct, frozen=True):
     usage: Usage = Usage()
     stop: StopReason = "end"
     detail: str = ""  # for the person: why it refused, or what to do about a cut-off reply
-    sources: tuple[WebSource, ...] = ()
+    sources: tuple[WebSource, ...] = ()  # what the vendor's own web search found
+    searches: int = 0  # how many such searches the vendor says that it made
 
 
 class Price(Struct, frozen=True, omit_defaults=True):

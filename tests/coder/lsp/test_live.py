@@ -1,5 +1,7 @@
 """Against servers that are too large to install for every run."""
 
+import shutil
+
 import pytest
 
 from tests.support import programs
@@ -24,9 +26,15 @@ async def check(agent, main, library, error):
 
 
 @pytest.mark.parametrize("sandbox", [False, True])
-async def test_typescript(bench, sandbox):
-    folder = programs.npm("typescript-language-server@4", "typescript@5")
-    bench.install(folder / "typescript-language-server")
+@pytest.mark.parametrize("version", ["5", "7 on PATH", "7 in the project"])
+async def test_typescript(bench, sandbox, version):
+    older = programs.npm("typescript-language-server@4", "typescript@5")
+    bench.install(older / "typescript-language-server")
+    if version == "7 on PATH":
+        bench.install(programs.npm("typescript@7") / "tsc")
+    elif version == "7 in the project":
+        installed = programs.npm("typescript@7").parent
+        shutil.copytree(installed, bench.root / "node_modules", symlinks=True)
     bench.configure(sandbox=sandbox)
     bench.trust()
     bench.put("tsconfig.json", "{}")

@@ -23,6 +23,7 @@ async def hosted_search(provider: Provider, query: str, ctx: RunContext) -> str:
     settings = ModelSettings(hosted_tools=["web_search"])
     messages = [Message.user(query)]
     sources: dict[str, WebSource] = {}
+    has_searched = False
     for _ in range(MAX_REQUESTS):
         if spent := ctx.budget.spent():
             raise ToolError(f"The search was not made: {spent[1]}.")
@@ -34,15 +35,19 @@ async def hosted_search(provider: Provider, query: str, ctx: RunContext) -> str:
         await ctx.charge(reply.message.origin or provider.name, reply.usage)
         messages = [*messages, reply.message]
         sources |= {source.url: source for source in reply.sources}
+        has_searched |= bool(reply.searches or reply.sources)
         if reply.stop != "pause":
             break
-    if not sources:  # whatever the model said, it did not come from the web
-        raise ToolError(f"The search of {provider.name} gave no sources.")
+    if not has_searched:  # whatever the model said, it did not come from the web
+        why = reply.detail or "its account or gateway may not allow one"
+        raise ToolError(f"{provider.name} made no search: {why}.")
     digest = "".join(message.text for message in messages[1:]).strip()
     # The pages that the digest links to come first.
     ranked = sorted(sources.values(), key=lambda source: source.url not in digest)
-    listed = [f"- {source.title} {source.url}".replace("-  ", "- ") for source in ranked]
-    return "\n".join([digest, "", "Sources:", *listed[:MAX_SOURCES]]).lstrip()
+    listed = [" ".join(filter(None, ("-", source.title, source.url))) for source in ranked]
+    return "\n".join(
+        [digest, "", "Sources:", *(listed[:MAX_SOURCES] or ["- none were named"])]
+    ).lstrip()
 
 
 async def _discard(event: Event) -> None:

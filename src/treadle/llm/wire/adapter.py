@@ -1,7 +1,6 @@
 """What all protocols share: a request from its history to its priced reply."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -232,7 +231,7 @@ class Adapter:
         monitor = transcript.monitor
         request, left_out = supported(request, profile)
         tools = self._tool_list(request.tools, profile)
-        sent_at = time.time()
+        monitor.start_request()
         draft, limit = await self._stream_within_limits(request, tools, transcript, emit)
         for name in left_out:
             await monitor.warn(name, f"{self.name} does not take {name}, so it is left out", emit)
@@ -246,13 +245,13 @@ class Adapter:
             return await self._send_with_a_limit(request, transcript, usage, emit)
         estimate = estimate_tokens(request.system) + tools.tokens + transcript.tokens
         await monitor.check_length(usage, estimate, self.counts_whole_prompt, emit)
-        await monitor.check_cache(request, profile, usage, sent_at, emit)
+        await monitor.check_cache(request, profile, usage, emit)
         detail = " ".join(strip_controls(draft.detail).split())
         if stop == "output_tokens" and "max_output_tokens" not in profile.lacks:
             size = f"it was {limit:,} tokens, and " if limit else ""
             detail = f"{size}`max_output_tokens` for {self.name} sets it"
         message = Message("assistant", tuple(map(tools.restore, blocks)), self.name)
-        return Reply(message, usage, stop, detail, tuple(draft.sources.values()))
+        return Reply(message, usage, stop, detail, tuple(draft.sources.values()), draft.searches)
 
     async def _stream_within_limits(
         self, request: Request, tools: ToolList, transcript: Transcript, emit: Emit

@@ -228,7 +228,8 @@ class GeminiDraft(Draft):
                 self._take_part(part)
             if grounding := candidate.grounding_metadata:
                 self.cite([each.get("web") for each in grounding.get("groundingChunks") or ()])
-                self.searches = len(grounding.get("webSearchQueries") or ()) or self.searches
+                queries = set(filter(None, grounding.get("webSearchQueries") or ()))
+                self.searches = len(queries) or self.searches
             if candidate.finish_reason == "CONTINUATION":
                 self.continuation = candidate.continuation_token
             if candidate.finish_reason:

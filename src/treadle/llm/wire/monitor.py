@@ -1,6 +1,6 @@
 """Watching one conversation's requests for what the user should be warned of, once each."""
 
-import time
+from time import time
 
 from treadle.llm.endpoint import Endpoint
 from treadle.llm.events import Emit, Notice
@@ -22,11 +22,16 @@ class Monitor:
         self._estimate = 0  # of the previous request's prompt
         self._prompt_tokens = 0  # the same, as the server counted it
         self._opening: tuple[object, ...] = ()  # what preceded the messages in that request
-        self._sent_at = 0.0
+        self._answered_at = 0.0
+        self._idle = 0.0  # seconds between the previous reply and this request
         self._misses = 0
         #: Whether messages that were sent before have changed since the previous request.
         self.history_changed = False
         self.server_errors = 0  # HTTP 500s in a row
+
+    def start_request(self) -> None:
+        """Note that a request is being sent now."""
+        self._idle = time() - self._answered_at
 
     async def warn(self, topic: str, text: str, emit: Emit) -> None:
         """Say `text`, unless this conversation has had a warning on `topic`."""
@@ -52,7 +57,7 @@ class Monitor:
             await self.warn("cut", text, emit)
 
     async def check_cache(
-        self, request: Request, profile: Profile, usage: Usage, sent_at: float, emit: Emit
+        self, request: Request, profile: Profile, usage: Usage, emit: Emit
     ) -> None:
         """A request that extends the one before should find most of it in the cache."""
         reusable = min(self._prompt_tokens, usage.prompt_tokens)
@@ -62,7 +67,7 @@ class Monitor:
             self._misses = self._misses + 1 if missed else 0
             if self._misses >= MAX_MISSES:
                 share = usage.cache_read_tokens / usage.prompt_tokens
-                cause = self._cause(profile, usage, opening, sent_at - self._sent_at)
+                cause = self._cause(profile, usage, opening)
                 text = (
                     f"{self._endpoint.name} is not caching: {self._misses} requests in a row "
                     f"missed, and the last read {share:.0%} of {usage.prompt_tokens:,} tokens from "
@@ -71,12 +76,10 @@ class Monitor:
                 await self.warn("cache", text, emit)
         self._prompt_tokens = usage.prompt_tokens
         self._opening = opening
-        self._sent_at = time.time()
+        self._answered_at = time()
         self.history_changed = False
 
-    def _cause(
-        self, profile: Profile, usage: Usage, opening: tuple[object, ...], idle: float
-    ) -> str:
+    def _cause(self, profile: Profile, usage: Usage, opening: tuple[object, ...]) -> str:
         endpoint = self._endpoint
         given = endpoint.profile
         parts = ("The system prompt changes", "The tools change", "The effort changes")
@@ -85,7 +88,7 @@ class Monitor:
                 return f"{part} between requests."
         if self.history_changed:
             return "Earlier messages change between requests."
-        if profile.cache_seconds and idle > profile.cache_seconds:
+        if profile.cache_seconds and self._idle > profile.cache_seconds:
             minutes = profile.cache_seconds // 60
             return f"The requests are further apart than the {minutes} minutes that a cache lasts."
         if endpoint.config.cache_marks is False:

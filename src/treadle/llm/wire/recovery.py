@@ -183,6 +183,7 @@ def _option_remedies(error: ServerError, request: Request, profile: Profile) -> 
     yield Remedy(
         "without stream_options", "stream_options|include_usage", {"stream_options": False}
     )
+    yield Remedy("without the search's sources", r"sources|\binclude\b", {"search_sources": False})
     yield from _reasoning_remedies(profile)
     yield Remedy(
         "without the schema mode",

@@ -64,6 +64,8 @@ class Responses(Adapter):
         body |= sampling_fields(settings, temperature="temperature", top_p="top_p")
         if profile.encrypted_reasoning:
             body["include"] = ["reasoning.encrypted_content"]
+        if profile.search_sources and profile.search_tool in settings.hosted_tools:
+            body["include"] = [*body.get("include", ()), "web_search_call.action.sources"]
         reasoning: Json = {"effort": request.effort} if request.effort else {}
         if profile.summaries and request.effort != "none":
             reasoning["summary"] = "auto"
