@@ -1,6 +1,6 @@
 """Answer a question from the files in a folder, citing where the answer came from.
 
-    python examples/ask_folder.py FOLDER "QUESTION" --model anthropic/claude-sonnet-5-6
+    python examples/ask_folder.py FOLDER "QUESTION" --model anthropic/claude-sonnet-5-5
 
 With no arguments, a scripted model answers a question about a small sample.
 """

@@ -24,7 +24,7 @@ async def main(folder: Path) -> None:
         """Replace the source of area.py."""
         (folder / "area.py").write_text(source)
 
-    # For a real model: Runner("anthropic/claude-sonnet-5-6", tools=[save])
+    # For a real model: Runner("anthropic/claude-sonnet-5-5", tools=[save])
     model = ScriptedProvider(
         call("save", source="def area(w, h): return w + h\n"),
         "Done.",

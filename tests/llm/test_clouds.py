@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.llm import replies
-from tests.llm.loopback import KEY, READ, Answer, ask, failure
+from tests.llm.loopback import KEY, READ, Answer, ask, document, failure
 from tests.llm.vendors import AWS_KEYS, aws_frame, aws_frames, aws_signature
 from tests.support.sessions import write
 from treadle.coder.config import load_settings
@@ -348,10 +348,37 @@ async def test_base_model_gives_a_deployment_its_window_and_price(route, name, b
     assert info.price.input == price and info.context_window >= 1_000_000
 
 
-async def test_a_server_that_settings_define_under_a_clouds_name_stays_as_it_is(server):
+async def test_an_arn_of_an_unknown_model_is_cached_and_said_to_be_unknown(vendor, server, heard):
+    await ask(vendor("bedrock runtime").connect(PROFILE_ARN), heard=heard, system="Be brief.")
+    assert b"cache_control" in server.requests[0].content
+    assert "give it a `base_model`" in heard.notices("warning")[0]
+
+
+@pytest.mark.parametrize("field", ["tools.0.custom.eager_input_streaming", "output_config.effort"])
+async def test_a_field_that_bedrock_does_not_know_costs_one_request(field, vendor, server):
+    simulated = vendor("bedrock runtime")
+    refusal = document({"message": f"{field}: Extra inputs are not permitted"}, 400)
+    name = field.rpartition(".")[2].encode()
+    server.play(lambda request: refusal if name in request.content else simulated(request))
+    await ask(simulated.connect(PROFILE_ARN), tools=[READ], effort="high")
+    assert len(server.requests) == 2 and server.bodies[1]["thinking"]
+
+
+@pytest.mark.parametrize(
+    ("name", "wire", "path"),
+    [("azure", "chat", "/gateway"), ("bedrock", None, "/api/v1"), ("minimax", None, "/v1")],
+)
+async def test_a_chat_server_under_a_built_in_name_stays_one(name, wire, path, server):
     server.play(replies.chat())
-    await ask(server.connect("azure", type="chat", base_url=f"{server.url}/gateway"))
-    assert server.requests[0].path == "/gateway/chat/completions"
+    await ask(server.connect(name, type=wire, base_url=server.url + path))
+    assert server.requests[0].path == f"{path}/chat/completions"
+
+
+async def test_openais_organisation_and_project_are_sent(vendor, server, monkeypatch):
+    set_variables(monkeypatch, "OPENAI_ORG_ID=org-1 OPENAI_PROJECT_ID=proj-1")
+    await ask(vendor("openai").connect())
+    wanted = {"openai-organization": "org-1", "openai-project": "proj-1"}
+    assert wanted.items() <= server.requests[0].headers.items()
 
 
 def commanded(server, command, **config):

@@ -106,7 +106,7 @@ class Treadle(BaseInstalledAgent):  # type: ignore[misc]
     ) -> None:
         """Run one turn. The services that it starts stay up for the verifier."""
         if not self.model_name:
-            raise ValueError("name the model, as in -m anthropic/claude-sonnet-5-6")
+            raise ValueError("name the model, as in -m anthropic/claude-sonnet-5-5")
         # As input, since a `pkill -f` for a word of the instruction would match an argument.
         await self._upload(environment, "instruction.md", instruction)
         words = [PROGRAM, "-p", "--unconfined", "--keep-jobs", "--output", "json"]

@@ -1,5 +1,6 @@
 """From a model's name, the settings and the environment to all that an adapter needs."""
 
+import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
@@ -159,9 +160,7 @@ def _preset(
     if config.type is not None and config.type not in HOME_OF:
         raise ConfigError(f"providers.{name}.type must be one of {', '.join(HOME_OF)}")
     preset = PRESETS.get(name)
-    # Settings may define a server of their own under a cloud's name, with its full address.
-    is_own_server = preset and preset.is_cloud and config.type and config.base_url
-    if preset and not is_own_server:
+    if preset and not _is_own_server(name, preset, config):
         return config.type or preset.type, name
     if name not in providers and name not in HOME_OF:
         from difflib import get_close_matches
@@ -174,6 +173,19 @@ def _preset(
         raise ConfigError(f"providers.{name} needs a base_url")
     wire = config.type or (name if name in HOME_OF else "chat")
     return wire, None if config.base_url else HOME_OF[wire]
+
+
+def _is_own_server(name: str, preset: Preset, config: ProviderConfig) -> bool:
+    """Whether settings use a built-in name for another kind of server than the built-in one.
+
+    An entry with no `type` means Chat Completions, and these names were free to take in 0.1.
+    """
+    if not (config.base_url and (preset.is_cloud or name == "minimax")):
+        return False
+    if config.type:
+        return preset.is_cloud
+    chat_path = r"(?<!/anthropic)(?<!/openai)/v1/?($|\?)|/openapi|/deployments/|/chat/completions"
+    return re.search(chat_path, config.base_url) is not None
 
 
 def _base_url(name: str, given: str | None, preset: Preset | None, wire: WireType) -> str:

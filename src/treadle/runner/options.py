@@ -100,7 +100,7 @@ NO_MODEL: Provider = _NoModel()
 
 
 def as_provider(model: str | Provider) -> Provider:
-    """A provider, from one or from a name such as `anthropic/claude-sonnet-5-6`."""
+    """A provider, from one or from a name such as `anthropic/claude-sonnet-5-5`."""
     if isinstance(model, str):
         from treadle.llm import connect
 

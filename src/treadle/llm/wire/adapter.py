@@ -209,6 +209,8 @@ class Adapter:
             try:
                 reply = await self._send(request, trial, emit)
             except ServerError as another:
+                if another.kind == "rate_limit" and not recovery.was_hinted:
+                    raise error from None  # the search itself used up the allowance
                 if not may_recover(another, request, monitor.server_errors):
                     raise
                 error = another
@@ -241,6 +243,12 @@ class Adapter:
             await emit(Notice(text, kind="warning"))
         blocks, stop = draft.finish()
         usage = replace(draft.usage, cost=await self._cost(draft))
+        if self.endpoint.cloud and not self._known_window():
+            text = (
+                f"The window and price of {self.name} are unknown: in the `models` setting, give "
+                "it a `base_model` or a `context_window`"
+            )
+            await monitor.warn("unknown model", text, emit)
         if stop == "output_tokens" and not limit and self._met_host_default(usage, profile):
             return await self._send_with_a_limit(request, transcript, usage, emit)
         estimate = estimate_tokens(request.system) + tools.tokens + transcript.tokens
