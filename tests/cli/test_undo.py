@@ -99,3 +99,44 @@ def test_a_killed_turn_is_undone_but_not_what_the_user_did_since(treadle, model,
     assert (project / "later").read_text() == "mine"
     (project / "later").unlink()
     assert contents(project) == before, run.stdout + run.stderr
+
+
+def test_a_crash_during_a_deletion_is_undone_though_the_user_saved_beside_it(
+    treadle, model, project
+):
+    for name in ("src/a", "src/deep/b", "docs/c"):
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(name)
+    before = contents(project)
+    model.play(call("bash", command="rm -r src; find docs -delete; sleep 600"))
+    with treadle.start(*RUN) as running:
+        wait_until(lambda: not (project / "docs").exists())
+        running.kill()
+    [journal] = undo_folder(project).glob("journals/*")
+    wait_until(lambda: journal.read_bytes().endswith(b"\n\n"))
+    mine = project / "mine"
+    wait_until(
+        lambda: mine.write_text("x") and mine.stat().st_ctime_ns > journal.stat().st_mtime_ns
+    )
+    run = treadle("undo")
+    assert contents(project) == before | {b"mine": contents(project)[b"mine"]}, run.stdout
+
+
+def test_paths_start_in_the_current_folder_and_a_confirmation_is_a_flag(treadle, model, project):
+    (project / "sub").mkdir()
+    (project / "sub/c").write_text("c")
+    model.play(call("bash", command="gzip README.md"))
+    treadle(*RUN)
+    model.play(call("bash", command="echo x | tee sub/a sub/b; mv sub/c sub/d"))
+    treadle("-c", *RUN)
+    assert treadle("undo", "a", cwd=project / "sub").returncode == 0
+    assert sorted(os.listdir(project / "sub")) == ["b", "d"]
+    unknown = treadle("undo", "nothing")
+    assert unknown.returncode and "no change to nothing" in unknown.stderr
+    held = treadle("undo", "README.md.gz")
+    assert held.returncode == 1 and (project / "README.md.gz").exists()
+    assert treadle("undo", *held.stdout.split()[-2:]).returncode == 0
+    assert not (project / "README.md.gz").exists()
+    assert treadle("undo", "--keep", "sub/b").returncode == 0
+    assert sorted(os.listdir(project / "sub")) == ["b", "c"]
+    assert treadle("undo").returncode == 0 and (project / "README.md").exists()

@@ -42,6 +42,15 @@ class Log:
             return data
         return b""
 
+    def try_lock(self) -> bool:
+        """Lock an existing file without reading it. False if another writer has it."""
+        try:
+            with explained("open", self.path):
+                self._open(0)
+        except SessionLockedError:
+            return False
+        return True
+
     def append(self, lines: bytes) -> None:
         """Hand the lines to the operating system: all of them, or none."""
         with explained("save", self.path):

@@ -216,7 +216,11 @@ class Chat:
             if not answer.choices:
                 break
             title, _, rest = answer.text.partition("\n")
-            if len(title) + 6 > display.width:
+            if answer.format == "diff":  # it goes to the scrollback, above a plain list
+                self._show(answer)
+                title = f"/{name}"
+                rest = ""
+            elif len(title) + 6 > display.width:
                 title = f"/{name}"
                 rest = answer.text
             body = paragraph(rest)

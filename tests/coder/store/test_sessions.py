@@ -181,7 +181,7 @@ def test_a_call_that_was_interrupted_is_reported_and_not_run_again(treadle, mode
     assert treadle("-p", "--mode", "yolo", "-c", "next").stdout == "done\n"
     finished, interrupted = model.results()
     assert finished.strip() == "a"
-    assert "outcome unknown" in interrupted
+    assert ("outcome unknown" if end == signal.SIGKILL else "Interrupted") in interrupted
     assert ledger.read_text() == "a\nb\n"
 
 

@@ -1,5 +1,6 @@
 """Every later version must open the stored sample. Never change it: add another."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -55,3 +56,61 @@ def test_a_newer_format_is_refused_untouched(root, pattern):
         with open_history(root, UndoSettings(), "sample", {}):
             pass
     assert path.read_bytes() == newer
+
+
+def test_what_the_first_release_stored_resumes_and_undoes_in_another_folder(
+    treadle, model, project, home
+):
+    """The release ran five turns in /tmp/shop. It undid the fourth, and was killed in the last."""
+    release = SAMPLE.with_name("release-1")
+    for part in ("sessions", "undo"):
+        shutil.copytree(release / part, home / ".local/share/treadle" / part)
+    files = {
+        ".gitignore": ".env\ndata/\n*.sql\n",
+        "AGENTS.md": "Use tabs.\n",
+        "data/a.csv": "a\n",
+        "data/b.csv": "b\n",
+        "new.txt": "new\n",
+        "notes.txt": "one\ntwo\nthree\n",
+        "ready": "",
+        "web/.env": "KEY=1\n",
+        "web/main.py": "print(1)\n",
+    }
+    (project / "README.md").unlink()
+    for name, text in files.items():
+        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).write_text(text)
+    shutil.copyfile(release / "dump.sql.gz", project / "dump.sql.gz")
+    for path in project.rglob("*"):
+        path.chmod(0o755 if path.is_dir() else 0o644)
+    for name, mtime in {
+        "data/a.csv": 1798204201277022795,
+        "data/b.csv": 1798204201277153539,
+        "web/.env": 1798204201276575207,
+    }.items():
+        os.utime(project / name, ns=(mtime, mtime))  # as `mv` keeps them between disks
+    [journal] = home.glob(".local/share/treadle/undo/*/journals/*")
+    journal.touch()  # as at the moment of the kill
+    session = journal.stem.partition("-")[2]
+
+    assert treadle("-p", "--resume", session, "Hello").returncode == 0
+    assert "Compress the dump" in str(model.requests[-1])
+    assert "removed   scratch.txt" in str(model.requests[-1])
+    assert treadle("redo").returncode == 0 and (project / "scratch.txt").exists()
+    reports = [treadle("undo").stdout for _ in range(5)]
+    assert "dump.sql.gz (it may hold what is left" in reports[3], reports
+    # Format 1 does not say what made these, so they too might come from the lost dump.
+    assert treadle("undo", *reports[4].split()[-2:]).returncode == 0
+    found = {path.decode(): data for path, (_, data) in contents(project).items() if data}
+    assert sorted(found) == [
+        ".gitignore",
+        "AGENTS.md",
+        "app/.env",
+        "app/main.py",
+        "data/a.csv",
+        "data/b.csv",
+        "dump.sql.gz",
+        "notes.txt",
+        "old.txt",
+    ], reports
+    assert found["notes.txt"] == b"one\n"

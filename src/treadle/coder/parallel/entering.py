@@ -31,6 +31,6 @@ def _follow_resumed(session: CodingSession) -> None:
         if (resumed := next(there, None)) is None:
             raise ConfigError(f"there is no earlier session in the worktree {options.worktree}")
     else:
-        resumed = find_session(root, options.resume)
+        resumed = find_session(root, options.resume, anywhere=options.fork)
     worktree = resumed.card.worktree if options.worktree is None else options.worktree
     session.options = replace(options, resume=resumed.id, resume_latest=False, worktree=worktree)

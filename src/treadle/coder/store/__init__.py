@@ -13,16 +13,30 @@ from treadle.coder.store.cards import (
     read_card,
     update_card,
 )
-from treadle.coder.store.catalog import SessionInfo, find_session, list_sessions, session_folder
-from treadle.coder.store.service import Store, open_store
+from treadle.coder.store.catalog import (
+    SessionInfo,
+    find_session,
+    list_all_sessions,
+    list_sessions,
+    session_folder,
+)
+from treadle.coder.store.service import Store, describe_damage, open_store
 from treadle.lazy import lazy_exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from treadle.coder.store.commands import session_choices
     from treadle.coder.store.export import export_session
+    from treadle.coder.store.pruning import delete_session, old_sessions
+    from treadle.coder.store.search import search_sessions
 else:
-    __getattr__ = lazy_exports(__name__, commands=["session_choices"], export=["export_session"])
+    __getattr__ = lazy_exports(
+        __name__,
+        commands=["session_choices"],
+        export=["export_session"],
+        pruning=["delete_session", "old_sessions"],
+        search=["search_sessions"],
+    )
 
 __all__ = [
     "Card",
@@ -30,13 +44,18 @@ __all__ = [
     "SessionInfo",
     "Store",
     "checked_name",
+    "delete_session",
+    "describe_damage",
     "export_session",
     "find_session",
     "install",
+    "list_all_sessions",
     "list_sessions",
     "live_sessions",
     "marked_live",
+    "old_sessions",
     "read_card",
+    "search_sessions",
     "session_choices",
     "session_folder",
     "update_card",

@@ -8,14 +8,23 @@ from pathlib import Path
 
 import msgspec
 
-from treadle.coder.places import data_dir, project_key
+from treadle.coder.places import data_dir
 from treadle.coder.store.cards import Card, checked_name, is_live, read_card, update_card
+from treadle.coder.store.relocation import (
+    follow_rename,
+    is_vacated,
+    move_sessions,
+    root_of,
+    sessions_folder,
+)
 from treadle.errors import ConfigError, TreadleError
+from treadle.session.log import SessionLockedError, explained
 from treadle.session.records import Header
 from treadle.session.words import one_line
 
 SUFFIX = ".jsonl"
 _LONGEST_HEADER = 4096
+_SHORTEST_FOREIGN_ID = 4
 
 
 class SessionInfo:
@@ -28,10 +37,17 @@ class SessionInfo:
 
     @property
     def path(self) -> Path:
+        """Its transcript."""
         return self._folder / f"{self.id}{SUFFIX}"
 
     @property
+    def project(self) -> str:
+        """The name of its project's folder, as far as a file name can hold it."""
+        return self._folder.name.rpartition("-")[0]
+
+    @property
     def when(self) -> str:
+        """The local time at which it was last used."""
         return local_time(self.updated.timestamp())
 
     @functools.cached_property
@@ -80,16 +96,27 @@ def new_session_id() -> str:
 
 def session_folder(root: Path, session_id: str) -> Path:
     """For a session's data other than its transcript. Whoever first needs it makes it."""
-    return _project_folder(root) / session_id
+    return sessions_folder(root) / session_id
 
 
 def session_path(root: Path, session_id: str) -> Path:
-    return _project_folder(root) / f"{session_id}{SUFFIX}"
+    return sessions_folder(root) / f"{session_id}{SUFFIX}"
 
 
 def list_sessions(root: Path, prefix: str = "") -> list[SessionInfo]:
     """The project's sessions whose ids start with `prefix`, the latest to change first."""
-    folder = _project_folder(root)
+    follow_rename(root)
+    return _sessions_in(sessions_folder(root), prefix)
+
+
+def list_all_sessions(prefix: str = "") -> list[SessionInfo]:
+    """The same for every project, also those whose folders are gone."""
+    folders = (data_dir() / "sessions").glob("*/")
+    found = (info for folder in folders for info in _sessions_in(folder, prefix))
+    return sorted(found, key=lambda info: info.updated, reverse=True)
+
+
+def _sessions_in(folder: Path, prefix: str) -> list[SessionInfo]:
     found = []
     with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as files:
         for file in files:
@@ -101,10 +128,12 @@ def list_sessions(root: Path, prefix: str = "") -> list[SessionInfo]:
     return [SessionInfo(folder, name, modified) for modified, name in sorted(found, reverse=True)]
 
 
-def find_session(root: Path, prefix: str | None = None) -> SessionInfo:
+def find_session(root: Path, prefix: str | None = None, *, anywhere: bool = False) -> SessionInfo:
     """The session with this id, name or start of an id; with none, the latest.
 
-    Of several with one name, it is the latest. Raises `ConfigError`.
+    Of several with one name, it is the latest. A session whose project's folder is gone is
+    moved to this project, unless `anywhere` is set, which gives any project's where it is.
+    Raises `ConfigError`.
     """
     found = list_sessions(root, prefix or "")
     is_id = any(session.id == prefix for session in found)
@@ -112,6 +141,10 @@ def find_session(root: Path, prefix: str | None = None) -> SessionInfo:
         return named
     if not found and not prefix:
         raise ConfigError(f"there is no earlier session in {root}")
+    if not found and prefix and len(prefix) >= _SHORTEST_FOREIGN_ID:
+        found = list_all_sessions(prefix)
+        if len(found) == 1 and not anywhere:
+            return _adopt(found[0], root)
     if not found:
         raise ConfigError(
             f"there is no session {prefix!r} in {root}: `treadle sessions` lists them"
@@ -130,5 +163,15 @@ def session_named(root: Path, name: str) -> SessionInfo | None:
     return next(named, None) if wanted else None
 
 
-def _project_folder(root: Path) -> Path:
-    return data_dir() / "sessions" / project_key(root)
+def _adopt(info: SessionInfo, root: Path) -> SessionInfo:
+    """Take over a session of a project that has moved in a way that `follow_rename` cannot see."""
+    old = root_of(info.path)
+    if old is None or not is_vacated(old):
+        raise ConfigError(
+            f"session {info.id} belongs to {old or 'another project'}: resume it there, or go on "
+            f"in a copy here with `treadle --resume {info.id} --fork`"
+        )
+    with explained("move", info.path):
+        if not move_sessions(old, root, [info.path], whole=False):
+            raise SessionLockedError(info.path)
+    return SessionInfo(sessions_folder(root), info.id, info.updated.timestamp())

@@ -1,11 +1,13 @@
 """The open session's files."""
 
 import asyncio
+import functools
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from treadle.coder.places import config_dir, project_key
 from treadle.coder.session import CodingSession
 from treadle.coder.store.catalog import (
     SUFFIX,
@@ -14,9 +16,17 @@ from treadle.coder.store.catalog import (
     session_folder,
     session_path,
 )
+from treadle.coder.store.relocation import (
+    follow_rename,
+    is_vacated,
+    remember_place,
+    working_directory_in,
+)
+from treadle.coder.turn import Proceed, Turn
 from treadle.errors import ConfigError
 from treadle.llm import Conversation, Event
-from treadle.runner import Sink
+from treadle.llm.text import escape_surrogates
+from treadle.runner import Result, Sink
 from treadle.runner.events import Done
 from treadle.session.file import SessionFile
 from treadle.session.log import SessionLockedError
@@ -26,6 +36,8 @@ if TYPE_CHECKING:
 
 
 class Store:
+    """The files of the open session. Get it with `session.get(Store)`."""
+
     def __init__(self, root: Path, file: SessionFile) -> None:
         self.file = file
         self.path = file.path  #: the transcript; it exists from the first message on
@@ -51,6 +63,7 @@ class Store:
         return copy.stem
 
     def child_path(self, agent_id: str) -> Path:
+        """A subagent's transcript."""
         return self.folder / "agents" / (re.sub(r"[^\w.-]", "-", agent_id) + SUFFIX)
 
     def child_sink(self, agent_id: str) -> Sink:
@@ -58,6 +71,7 @@ class Store:
         return self._children.setdefault(agent_id, _ChildSink(self.child_path(agent_id)))
 
     def close(self) -> None:
+        """Let another process open the session."""
         for child in self._children.values():
             child.close()
         self.file.close()
@@ -86,6 +100,7 @@ async def open_store(session: CodingSession) -> Store:
     """Give the session its file, and the conversation that its options ask for."""
     root = session.project.root
     options = session.options
+    follow_rename(root)
     if options.resume or options.resume_latest:
         file = await asyncio.to_thread(_resume, session)
         session.conversation = file.conversation
@@ -94,7 +109,40 @@ async def open_store(session: CodingSession) -> Store:
         file = SessionFile(session_path(root, new_session_id()))
         session.conversation.id = file.path.stem
     session.id = file.path.stem
+    session.parts.wrappers.append(functools.partial(_around_turn, session))
     return Store(root, file)
+
+
+async def _around_turn(session: CodingSession, turn: Turn, proceed: Proceed) -> Result[Any]:
+    _tell_working_directory(session)
+    remember_place(session.project.root, verify=False)
+    result = await proceed(turn)
+    remember_place(session.project.root, verify=True)
+    return result
+
+
+def _tell_working_directory(session: CodingSession) -> None:
+    """The stored prompt must not change, so a session that goes on elsewhere gets a note."""
+    conversation = session.conversation
+    place = conversation.state.get("place", {})
+    told = working_directory_in(conversation.system or "")
+    if place.get("context") == conversation.context:
+        told = place["cwd"]
+    cwd = escape_surrogates(str(session.workspace.cwd))
+    if told in (None, cwd):
+        return
+    conversation.state["place"] = {"cwd": cwd, "context": conversation.context}
+    root = escape_surrogates(str(session.workspace.root))
+    session.note(
+        f"The working directory is now {cwd}, and no longer {told}. Relative paths and commands "
+        f"start there. The project's root is {root}."
+    )
+    for folder in (Path(told), *Path(told).parents):
+        if (
+            is_vacated(folder)
+            and (left := config_dir() / f"projects/{project_key(folder)}.json").exists()
+        ):
+            session.warn(f"Your settings for {folder} do not apply here. They are in {left}.")
 
 
 def open_for_writing(path: Path) -> SessionFile:
@@ -116,7 +164,7 @@ def _resume(session: CodingSession) -> SessionFile:
     from treadle.session import Transcript
 
     root = session.project.root
-    source = find_session(root, session.options.resume).path
+    source = find_session(root, session.options.resume, anywhere=session.options.fork).path
     if session.options.fork:
         original = Transcript(source)
         file = open_for_writing(copy_session(root, original))
@@ -130,6 +178,7 @@ def _resume(session: CodingSession) -> SessionFile:
 
 
 def describe_damage(path: Path, skipped: list[int]) -> str:
+    """A warning about the lines of a transcript that could not be read."""
     numbers = ", ".join(map(str, skipped[:10])) + (", ..." if skipped[10:] else "")
     lines = "1 damaged line" if len(skipped) == 1 else f"{len(skipped):,} damaged lines"
     return f"Skipped {lines} ({numbers}) in {path}. The rest of the session is loaded."

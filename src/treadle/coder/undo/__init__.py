@@ -11,8 +11,11 @@ from treadle.lazy import lazy_exports
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from treadle.coder.undo.history import History, restore_outside_session
+    from treadle.coder.undo.relocation import move_history
 else:
-    __getattr__ = lazy_exports(__name__, history=["History", "restore_outside_session"])
+    __getattr__ = lazy_exports(
+        __name__, history=["History", "restore_outside_session"], relocation=["move_history"]
+    )
 
 __all__ = [
     "Changes",
@@ -21,6 +24,7 @@ __all__ = [
     "History",
     "Undo",
     "UndoReport",
+    "move_history",
     "restore_outside_session",
 ]
 
@@ -39,7 +43,9 @@ async def install(session: CodingSession) -> None:
         session.parts.guardrails.append(undo)
     for name, description, hint in _COMMANDS:
         run = functools.partial(_run, session, name)
-        session.add_command(Command(name, description, run, hint, interruptible=False))
+        busy = name == "diff"
+        command = Command(name, description, run, hint, while_busy=busy, interruptible=False)
+        session.add_command(command)
 
 
 async def _run(session: CodingSession, name: str, arguments: str) -> Answer:

@@ -19,7 +19,15 @@ from treadle.coder.undo.footprint import Footprint, Reach
 from treadle.coder.undo.journal import Began, Ended, Entry, Header, NoSnapshot
 from treadle.coder.undo.neighbours import OPEN, Neighbours
 from treadle.coder.undo.object_store import ObjectStore
-from treadle.coder.undo.records import Change, State, Step, TurnRecord, is_folder, same
+from treadle.coder.undo.records import (
+    Change,
+    State,
+    Step,
+    TurnRecord,
+    is_folder,
+    is_replaced_folder,
+    same,
+)
 from treadle.coder.undo.scan import Snapshot
 from treadle.coder.undo.session_lock import FORMAT_VERSION
 
@@ -117,7 +125,7 @@ class _Ledger:
         steps = self.change(path).steps
         if steps and same(steps[-1].after, step.before):
             step = Step(steps.pop().before, step.after)
-        if not same(step.before, step.after):
+        if not same(step.before, step.after) or is_replaced_folder(step.before, step.after):
             steps.append(step)
 
     def look_up(self, root: State, path: bytes) -> tuple[bool, State | None]:
@@ -222,6 +230,10 @@ class _Judge:
 
     def consider(self, path: bytes, found: _Difference) -> None:
         if same(found.before, found.after):
+            # There is nothing to put back, but it may be one end of a move.
+            replaced = is_replaced_folder(found.before, found.after)
+            if replaced and all(map(self._during_a_call, found.times)):
+                self._ledger.add_step(path, Step(found.before, found.after))
             return
         found, shared = self._without_neighbours_edits(path, found)
         if same(found.before, found.after) or (is_scratch_file(path) and not self._named(path)):
@@ -357,7 +369,7 @@ def _compare(
     """
     if new and new.is_folder and latest(new.ctime) >= since:
         above = (new.ctime,)
-        if not (old and old.is_folder):
+        if not (old and old.is_folder and old.inode == new.inode):
             arrived += above
     olds = objects.entries(old)
     news = objects.entries(new)
@@ -366,11 +378,13 @@ def _compare(
         after = news.get(name)
         if before == after:
             continue
-        if not same(before, after):
+        if not (before and after and before.inode == after.inode and same(before, after)):
             own = (after.ctime,) if after and latest(after.ctime) >= since else above
             yield prefix + name, _Difference(before, after, own + arrived)
         folders = [state for state in (before, after) if state and state.is_folder]
-        if folders and all(folder.content is not None for folder in folders):
+        # One folder that was looked into only once cannot be compared. Two different ones can.
+        watched = folders and all(folder.content is not None for folder in folders)
+        if watched or is_replaced_folder(before, after):
             yield from _compare(objects, prefix + name + b"/", before, after, since, above, arrived)
 
 

@@ -141,7 +141,7 @@ async def _overview(session: CodingSession, scope: str) -> Answer:
     service = session.get(Undo)
     if not (text := await service.diff(last_turn=scope == "turn")):
         return Answer(text="There are no saved changes.")
-    if not session.options.interactive:
+    if session.busy or not session.options.interactive:
         return Answer(text=text, format="diff")
     choices = [
         Choice(f"{scope} done", "Done"),

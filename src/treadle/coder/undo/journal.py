@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from treadle.coder.undo.records import Head, State
 from treadle.coder.undo.scan import Snapshot
-from treadle.coder.undo.session_lock import FORMAT_VERSION, Versioned, lock, require_known
+from treadle.coder.undo.session_lock import FORMAT_VERSION, Versioned, lock
+from treadle.storage import require_format
 
 
 class Header(Struct, tag="turn", kw_only=True):
@@ -67,7 +68,7 @@ def read_entries(path: Path) -> list[Entry]:
     entries = []
     lines = path.read_bytes().split(b"\n")
     with contextlib.suppress(msgspec.DecodeError):
-        require_known(msgspec.json.decode(lines[0], type=Versioned).version, path)
+        require_format(path, msgspec.json.decode(lines[0], type=Versioned).version, FORMAT_VERSION)
     for line in lines:
         with contextlib.suppress(msgspec.DecodeError):
             entries.append(_decode(line))

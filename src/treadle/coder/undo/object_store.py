@@ -15,8 +15,9 @@ from typing import Literal, TypeVar
 from msgspec import DecodeError, msgpack
 
 from treadle.coder.undo.records import State, Tree
-from treadle.coder.undo.session_lock import FORMAT_VERSION, lock, require_known
+from treadle.coder.undo.session_lock import FORMAT_VERSION, lock
 from treadle.errors import TreadleError
+from treadle.storage import require_format
 
 T = TypeVar("T")
 #: Every scan reads all the trees, so they are kept together.
@@ -147,7 +148,23 @@ class ObjectStore:
             self._pending = {"objects": {}, "trees": {}}
             self._pending_size = 0
 
+    def copy_from(self, folder: Path, sessions: set[str]) -> None:
+        """Add all content of the store in another folder, and its records of these sessions."""
+        self.flush()
+        self._db.create_function("wanted", 1, lambda key: key.partition("-")[2] in sessions)
+        self._db.execute("ATTACH ? AS other", (os.fspath(folder / DATABASE),))
+        try:
+            with self.together():
+                for table in ("objects", "trees"):
+                    self._db.execute(f"INSERT OR IGNORE INTO {table} SELECT * FROM other.{table}")
+                self._db.execute(
+                    "INSERT OR IGNORE INTO records SELECT * FROM other.records WHERE wanted(key)"
+                )
+        finally:
+            self._db.execute("DETACH other")
+
     def keep_only(self, wanted: set[bytes]) -> None:
+        """Delete all other content, and give its space back."""
         self.flush()
         self._db.create_function("wanted", 1, wanted.__contains__)
         for table in ("trees", "objects"):  # in this order, no tree is ever left without its files
@@ -222,7 +239,7 @@ def _connect(path: Path, durable: bool) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         version = db.execute("PRAGMA user_version").fetchone()[0]
-        require_known(version, path)
+        require_format(path, version, FORMAT_VERSION)
         db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
         if version == 0:
             _create(db)

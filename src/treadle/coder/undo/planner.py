@@ -110,8 +110,8 @@ class _Planner:
             changed = bool(old and not known_by_name) and self._has_changed(place, old, now)
             if changed and not is_opaque(old):
                 continue  # the saved version is the one to put back
-            outer = {*ancestors(origin), *ancestors(place)}
-            if self._carried.keys().isdisjoint(outer) and self._sources.isdisjoint(outer):
+            goes_along = not self._sources.isdisjoint(ancestors(place))
+            if not goes_along and self._carried.keys().isdisjoint(ancestors(origin)):
                 self._carried[origin] = place
                 self._sources.add(place)
                 if changed and old and old.skipped != "generated":
@@ -290,8 +290,10 @@ class _Planner:
     def _hold_back(self, confirmed: Collection[bytes]) -> None:
         plan = self._plan
         circumstances = self._circumstances or Circumstances()
-        made = {path for path, step in self._net.items() if step.before is None}
-        inputs = {path: flag for path, flag in circumstances.inputs.items() if path not in made}
+        # An input is not missed if these very turns made it, or only moved it.
+        spared = {path for path, step in self._net.items() if step.before is None}
+        spared |= {origin for origin, place in self._pairs.items() if self._disk.has(place)}
+        inputs = {path: flag for path, flag in circumstances.inputs.items() if path not in spared}
         circumstances = replace(circumstances, inputs=inputs)
         safety = Safety(self._objects, self._disk, self._changes, circumstances, self._losses)
         for path in list(plan.steps):

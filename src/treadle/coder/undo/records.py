@@ -52,9 +52,18 @@ def same(one: State | None, other: State | None) -> bool:
     """Whether the type, mode and content agree. What is in a folder is no part of its state."""
     if one is None or other is None:
         return one is other
+    if one.skipped == other.skipped == "a repository" and not (one.inode and other.inode):
+        return True  # format 1 knew a `.git` only by its name
     if one.content is None or other.content is None:
         return one.stamp == other.stamp
     return one.mode == other.mode and (one.is_folder or one.content == other.content)
+
+
+def is_replaced_folder(old: State | None, new: State | None) -> bool:
+    """Whether one folder has taken another's place. Their states may well be the `same`."""
+    if old is None or new is None or not (old.inode and new.inode):
+        return False
+    return old.is_folder and new.is_folder and old.inode != new.inode
 
 
 def is_folder(state: State | None) -> bool:
@@ -121,12 +130,13 @@ class TurnRecord(Struct, kw_only=True):
     @property
     def has_work(self) -> bool:
         """Whether there is more to it than builds and caches at work."""
-        return bool(self.no_snapshot) or not all(map(_only_generated, self.changes))
+        return bool(self.no_snapshot) or not all(map(_needs_no_undo, self.changes))
 
 
-def _only_generated(change: Change) -> bool:
+def _needs_no_undo(change: Change) -> bool:
     return bool(change.steps) and all(
-        step.after and step.after.skipped == (step.before or step.after).skipped == "generated"
+        same(step.before, step.after)
+        or (step.after and step.after.skipped == (step.before or step.after).skipped == "generated")
         for step in change.steps
     )
 

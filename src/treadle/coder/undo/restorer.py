@@ -82,7 +82,9 @@ class Restorer:
         self, plan: Plan, record: UndoRecord, *, redo: bool, dry_run: bool, confirmation: str = ""
     ) -> UndoReport:
         """Store a plan as a transaction, and carry it out. Call it within `alone`."""
-        transaction = Transaction.of(str(time.time_ns()), record, redo, plan, self._disk)
+        transaction = Transaction.of(
+            f"{time.time_ns()}-{self._session}", record, redo, plan, self._disk
+        )
         transaction.confirmation = confirmation
         if dry_run:
             return self._report(transaction, dry_run=True)
@@ -97,7 +99,7 @@ class Restorer:
         execution = Execution(self._objects, self._disk, transaction)
         execution.run(last_attempt=last)
         act.end = time.time_ns()
-        publish(self._objects, f"{transaction.id}-{record.session}", [act], own_journals=0)
+        publish(self._objects, transaction.id, [act], own_journals=0)
         undone = execution.conflicts | execution.failures
         steps = {path: step for path, step in plan.steps.items() if path not in undone}
         outcome = replace(transaction, plan=replace(plan, steps=steps, left=plan.left | undone))

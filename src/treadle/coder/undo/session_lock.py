@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from treadle.coder.places import data_dir, project_key
 from treadle.coder.undo.report import ModelNote
-from treadle.errors import TreadleError
+from treadle.storage import require_format
 
 FORMAT_VERSION = 2
 
@@ -23,14 +23,6 @@ def undo_folder(root: Path) -> Path:
 def file_name(session_id: str) -> str:
     """A session's id as it appears in the names of files."""
     return re.sub(r"[^\w-]", "_", session_id)
-
-
-def require_known(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
-        raise TreadleError(
-            f"{path} has format {version}, but this Treadle reads up to {FORMAT_VERSION}: "
-            "upgrade Treadle"
-        )
 
 
 def lock(path: Path, how: int = fcntl.LOCK_EX | fcntl.LOCK_NB) -> int | None:
@@ -83,7 +75,7 @@ class SessionLock:
         try:
             os.utime(fd)  # it expires by its age
             data = os.pread(fd, os.fstat(fd).st_size, 0)
-            require_known(msgspec.json.decode(data, type=Versioned).version, path)
+            require_format(path, msgspec.json.decode(data, type=Versioned).version, FORMAT_VERSION)
             return cls(fd, msgspec.json.decode(data, type=_Kept))
         except msgspec.DecodeError:  # as when it is new
             return cls(fd, _Kept())

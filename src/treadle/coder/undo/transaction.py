@@ -67,7 +67,7 @@ class Execution:
         self._disk = disk
         self._transaction = transaction
         self._plan = plan = transaction.plan
-        self._staging = STAGING_PREFIX + transaction.id.encode()
+        self._staging = STAGING_PREFIX + transaction.id.partition("-")[0].encode()
         self._temporary = self._staging + b".tmp"
         numbered = enumerate(sorted(plan.moves.values()))
         self._staged = {source: b"%s/%d" % (self._staging, n) for n, source in numbered}
