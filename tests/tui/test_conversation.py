@@ -132,7 +132,7 @@ def test_retries_and_failures_are_shown_and_the_session_goes_on(start, model):
     terminal.wait_for("↻", "Retry 1 of", "✗", "/connect", IDLE)
     terminal.enter("Again")
     terminal.wait_for("● Hi")
-    assert terminal.emulator.title == ""
+    assert terminal.emulator.title.endswith("Treadle")
 
 
 def test_a_background_child_has_a_row_and_starts_a_turn_when_it_ends(start, model):
