@@ -113,6 +113,8 @@ def test_commands_work_during_a_turn_and_an_aside_stays_out_of_it(start, model):
     terminal.wait_for("Effort: high, from the next round")
     terminal.enter("!echo $((6 * 7))")
     terminal.wait_for("\n42\n", "esc to interrupt")
+    terminal.enter("/diff turn")
+    terminal.wait_until(lambda: terminal.text.count("+ fresh") == 2)
     hold.release.set()
     terminal.wait_for("● done")
     last = model.requests[-1]
@@ -286,13 +288,19 @@ def test_a_worktree_session_is_named_picked_undone_and_merged(start, launch, mod
 
 def test_best_of_applies_the_winner_as_a_turn_that_is_undone(start, model, project):
     def respond(body):
-        wrote = body["messages"][-1]["role"] == "tool"
-        return "Tried." if wrote else call("write", path=body["model"], content="x")
+        wrote = any(message["role"] == "tool" for message in body["messages"])
+        return "Tried." if wrote else [hold, call("write", path=body["model"], content="x")]
 
+    hold = Hold()
     model.respond = respond
     terminal = start(*UNASKED, size=(80, 40))
     terminal.enter('/best-of mock/bad,mock/good --attempts 1 "test -f good" Make it')
+    terminal.wait_until(lambda: len(model.requests) == 2)
+    terminal.enter("be brief")
+    terminal.wait_until(lambda: "> be brief\n\n" in terminal.text)
+    hold.release.set()
     terminal.wait_for("failed", "passed, applied", "1 file changed", IDLE)
+    assert ["be brief" in json.dumps(body) for body in model.requests[2:]] == [True, True]
     assert git(project, "status", "--short") == "?? good"
     terminal.enter("/undo")
     terminal.wait_until(lambda: not (project / "good").exists())

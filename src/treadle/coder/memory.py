@@ -64,7 +64,7 @@ class Memory(PromptSource):
             self._write(notes)
         return old
 
-    @tool(kind="think", subject="note", read_only=True, parallel=False)
+    @tool(kind="think", shows=lambda arguments: "", read_only=True, parallel=False)
     async def remember(self, ctx: RunContext, note: str, replaces: str = "") -> str:
         """Keep a one-line fact for later sessions here: a user's preference, or what was hard to
         find out. `replaces` quotes a note to drop."""

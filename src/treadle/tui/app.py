@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 from rich.text import Text
 
-from treadle.coder import Options, Project, config, open_session, setup
+from treadle.coder import CodingSession, Options, Project, config, open_session, setup
 from treadle.coder.command import Answer, Choice
 from treadle.coder.store import Store, session_choices
-from treadle.errors import ConfigError, describe_error
+from treadle.coder.worktrees import worktrees_of
+from treadle.errors import ConfigError, TreadleError, describe_error
 from treadle.tui import messages
 from treadle.tui.chat import Chat
 from treadle.tui.dialogs import Picker, paragraph
@@ -50,7 +51,7 @@ class App:
         self._display = Display(self._terminal)
         self._display.base = self._ahead = _TypeAhead()
         self._resumable: str | None = None
-        self._worktree: str | None = None  # that of the last session
+        self._worktree: str | None = None  # the last session's, if it holds work
 
     async def run(self, options: Options, pick: bool = False) -> int:
         project = Project()
@@ -136,7 +137,7 @@ class App:
                     self._take_back(chat)
                     path = session.get(Store).path
                     self._resumable = session.id if path.exists() else self._resumable
-                    self._worktree = session.options.worktree if path.exists() else None
+                    self._worktree = await _worktree_with_work(session)
             if opening.reopen is None:
                 return
             options = opening.reopen
@@ -171,6 +172,13 @@ class App:
             await display.aclose()
         finally:
             self._terminal.release()
+
+
+async def _worktree_with_work(session: CodingSession) -> str | None:
+    if name := session.options.worktree:
+        with contextlib.suppress(TreadleError):
+            return name if await (await worktrees_of(session.project).find(name)).work() else None
+    return None
 
 
 @contextlib.contextmanager

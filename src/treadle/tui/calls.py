@@ -105,6 +105,11 @@ def running_rows(call: Call, mark: str, width: int, output_rows: int = OUTPUT_RO
 
 def finished_rows(call: Call, width: int, remark: str = "") -> Rows:
     head = _finished_head(call, width, remark)
+    if call.view.kind == "switch_mode" and not call.failed and "plan" in call.input:
+        from treadle.tui.streaming import markdown_rows
+
+        # Its dialog is gone, and the person will want to hold the work against it.
+        return [*head, *indent(markdown_rows(as_text(call.input["plan"]), width - len(INDENT)))]
     if isinstance(diff := call.details.get("diff"), str) and not call.failed:
         return [*head, *diff_rows(diff, width, limit=DIFF_LINES)]
     if (
@@ -150,6 +155,8 @@ def _finished_head(call: Call, width: int, remark: str) -> Rows:
         notes.append(f"exit {code}")
     elif call.input.get("background") and not call.failed:
         notes.append("in the background")
+    elif call.view.kind == "execute" and (job := call.details.get("task")):
+        notes.append(f"goes on as {job}")
     elif call.summary:
         notes.append(call.summary)
     if call.seconds and call.seconds >= 2:

@@ -26,7 +26,7 @@ from treadle.tui.lines import (
     rule,
     wrap,
 )
-from treadle.tui.menus import POINTER, menu_rows
+from treadle.tui.menus import POINTER, WIDE_MENU, menu_rows
 from treadle.tui.screen import Frame
 
 T = TypeVar("T")
@@ -134,6 +134,10 @@ class Picker(_Panel[str]):
             items = [(c.label + " ✓" * c.current, c.detail) for c in self._choices]
             limit = max(min(MAX_LISTED, height - 8 - len(foot)), 1)
             rows = menu_rows(items, self._index, width, limit) or hints("No match", width=width)
+            if (
+                items and items[self._index][1] and width < WIDE_MENU
+            ):  # there is no room for details beside the labels
+                rows += [Text(), *paragraph(one_line(items[self._index][1]), "muted")(width)[:2]]
             controls = _entry(self._search, "  Search: ", "muted", width, 1)
             controls.rows += rows
         controls.rows += [Text(), *foot]

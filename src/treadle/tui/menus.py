@@ -8,6 +8,7 @@ from rich.text import Text
 from treadle.tui.lines import Rows, fit, one_line, row
 
 POINTER = "❯ "  # noqa: RUF001
+WIDE_MENU = 60  # from this width on, labels are cut to make room for details
 
 
 def menu_rows(items: Sequence[tuple[str, str]], chosen: int | None, width: int, limit: int) -> Rows:
@@ -18,7 +19,7 @@ def menu_rows(items: Sequence[tuple[str, str]], chosen: int | None, width: int, 
     rows = []
     for index, (label, detail) in enumerate(items[first : first + limit], first):
         name = Text(one_line(label), "chosen" if index == chosen else "")
-        if detail and width >= 60:
+        if detail and width >= WIDE_MENU:
             name = fit(name, column)
         gap = " " * (max(column - name.cell_len, 0) + 2)
         pointer = (POINTER, "chosen") if index == chosen else "  "

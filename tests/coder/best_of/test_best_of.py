@@ -131,6 +131,16 @@ def test_after_a_kill_the_checkout_is_untouched_and_the_work_can_be_picked(tread
     assert treadle("-p", "-c", "Go on").returncode == 0
 
 
+def test_a_kill_during_the_second_check_leaves_a_change_that_undo_takes_back(treadle, project):
+    before = state(project)
+    check = f"{CHECK} && if test -d .git; then touch ignored.txt; sleep 600; fi"
+    with treadle.start(*best_of("small", check=check)) as process:
+        wait_until((project / "ignored.txt").exists)
+        process.kill()
+    assert (project / "answer.txt").read_text() == "42\n"
+    wait_until(lambda: treadle("undo") and state(project) == before, seconds=30)
+
+
 def test_an_editable_install_is_checked_against_each_attempts_own_code(treadle, model, project):
     write(project / "src/demo_app.py", "VALUE = 0\n")
     write(project / ".gitignore", ".venv\n")

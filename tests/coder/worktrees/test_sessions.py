@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.command import git, wait_until
 from tests.support.model_server import Hold, call
-from tests.support.sessions import write
+from tests.support.sessions import scripted_session, write
 
 YOLO = ("--mode", "yolo", "--allow", "bash")
 
@@ -139,6 +139,14 @@ def test_an_unused_worktree_goes_and_a_bad_name_is_refused(treadle, project):
     assert git(project, "branch", "--format=%(refname:short)") == "main"
     for name in ("../up", "a b", "x.lock"):
         assert treadle("-p", f"--worktree={name}", "Hello").returncode == 2
+
+
+async def test_a_made_up_worktree_with_a_commit_is_kept_and_its_warnings_are_held(project):
+    write(project / "mine.txt", "unsaved work\n")
+    async with scripted_session(project, worktree="", interactive=True) as session:
+        assert "uncommitted changes (1 path)" in session.take_notices()[-1].text
+        commit(session.workspace.root, {"a.txt": "one\n"})
+    assert git(project, "show", f"treadle/{session.options.worktree}:a.txt") == "one"
 
 
 def test_a_live_session_is_announced_and_a_killed_one_is_interrupted(treadle, model):

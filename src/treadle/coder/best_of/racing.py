@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 import os
 import time
 from typing import Any
@@ -17,6 +18,7 @@ from treadle.coder.exchange import record_answer, record_prompt
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import Sandbox
 from treadle.coder.session import CodingSession
+from treadle.coder.store import Store
 from treadle.coder.turn import Turn
 from treadle.coder.until.check import run_check
 from treadle.coder.until.check_files import CheckFiles
@@ -29,10 +31,10 @@ from treadle.errors import ConfigError, TreadleError, describe_error
 from treadle.llm import Conversation, Message, Notice, Text
 from treadle.llm.text import clip, escape_surrogates
 from treadle.pursue import Goal, Judgement, Retry, pursue
-from treadle.runner import Result, Runner
+from treadle.runner import Result, Runner, Steering
 from treadle.runner.run import require_price
 from treadle.spawn.child import Child, stop_all
-from treadle.tools import Budget, Limits
+from treadle.tools import Budget, Limits, RunContext
 
 MAX_ANSWER_CHARACTERS = 4000
 _DEFINITION = Definition(name=DEFAULT_AGENT, description="one of several attempts at a task")
@@ -55,6 +57,7 @@ class RaceTurn:
         self._earlier = session.conversation.copy()
         self._runs = BestOf(session)
         self._children: list[Child] = []
+        self._steering: dict[str, Steering] = {}  # by child
         self._first: Attempt | None = None  # to pass
         race_id = os.urandom(3).hex()
         self._race = Race(
@@ -85,7 +88,6 @@ class RaceTurn:
                 )
                 worktrees.append((await held.enter_async_context(entering))[0])
             await record_prompt(session, self._task)
-            self._runs.save(self._race)
             await self._run_attempts(worktrees, entries)
         winner = await self._apply_the_best()
         if winner:
@@ -113,18 +115,36 @@ class RaceTurn:
 
     async def _run_attempts(self, worktrees: list[Worktree], entries: list[str]) -> None:
         manager = self._session.get(Agents).manager
+        store = self._session.get(Store)
+        # Each run of a session has a prefix of its own, so that ids end in the table's numbers.
+        prefixes = (f"run{n}-attempt" if n > 1 else "attempt" for n in itertools.count(1))
+        prefix = next(each for each in prefixes if not store.child_path(f"{each}-1").exists())
         for attempt, model, worktree in zip(
             self._race.attempts, self._models, worktrees, strict=True
         ):
             work = functools.partial(self._attempt, attempt, worktree, entries)
-            child = manager.launch(_DEFINITION, attempt.model, work, model=model, prefix="attempt")
+            child = manager.launch(_DEFINITION, attempt.model, work, model=model, prefix=prefix)
             attempt.agent = child.id
+            self._steering[child.id] = Steering()
             self._children.append(child)
+        self._runs.save(self._race)
+        passing_on = asyncio.create_task(self._pass_on_steering())
         try:
             async with self._turn.cancel.scope():
                 await asyncio.wait([child.task for child in self._children])
         finally:
+            passing_on.cancel()
             await stop_all(self._children)
+
+    async def _pass_on_steering(self) -> None:
+        """What the person types meanwhile reaches every attempt that still runs."""
+        session = self._session
+        while True:
+            await session.steering.wait(RunContext())
+            blocks = session.steering.drain()
+            for steering in self._steering.values():
+                steering.send(*blocks)
+            await record_prompt(session, blocks)
 
     async def _attempt(
         self, attempt: Attempt, worktree: Worktree, entries: list[str], child: Child, runner: Runner
@@ -181,7 +201,12 @@ class RaceTurn:
             deps=workspace,
             budget=budget,
             cancel=child.cancel,
+            inboxes=[self._steering[child.id]],
         )
+        judgement = outcome.reports[-1].judgement
+        if outcome.result.cause == "check_failed" and isinstance(judgement, Retry):
+            last_line = judgement.feedback.rpartition("\n")[2]
+            return replace(outcome.result, error=f"the check failed: {last_line}")
         return outcome.result
 
     def _conclude(self, attempt: Attempt, result: Result[Any]) -> None:

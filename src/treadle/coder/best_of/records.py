@@ -65,7 +65,7 @@ class Race(Struct, kw_only=True):
     @property
     def table(self) -> str:
         """Each attempt's result, cost and change as a Markdown table, with the reasons below."""
-        rows = [("#", "Model", "Result", "Cost", "Change"), *map(self._row, self.attempts)]
+        rows = [("Attempt", "Model", "Result", "Cost", "Change"), *map(self._row, self.attempts)]
         widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
         cells = [list(map(str.ljust, row, widths)) for row in rows]
         cells.insert(1, ["-" * width for width in widths])
@@ -119,6 +119,6 @@ def _remarks(attempt: Attempt) -> list[str]:
     remarks = [f"- Attempt {attempt.number}: {attempt.reason}"] if attempt.reason else []
     if tests := attempt.changed_tests:
         more = f" and {len(tests) - MAX_NAMED_TESTS} more" if tests[MAX_NAMED_TESTS:] else ""
-        names = ", ".join(f"`{test}`" for test in tests[:MAX_NAMED_TESTS])
+        names = ", ".join("`{}` ({}".format(*t.rsplit(" (", 1)) for t in tests[:MAX_NAMED_TESTS])
         remarks.append(f"- Attempt {attempt.number} touched the tests or the check: {names}{more}")
     return remarks

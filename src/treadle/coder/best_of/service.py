@@ -15,16 +15,13 @@ from treadle.coder.best_of.records import (
 )
 from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
-from treadle.coder.turn import Turn
 from treadle.coder.undo import Undo
 from treadle.coder.worktrees import worktrees_of
 from treadle.coder.worktrees.git import Git
 from treadle.coder.worktrees.trees import apply_changes, snapshot
 from treadle.coder.worktrees.worktree import Worktree
 from treadle.errors import ConfigError, TreadleError
-from treadle.llm import Text
 from treadle.llm.text import escape_surrogates
-from treadle.runner import Result
 
 MAX_KEPT_RACES = 20
 
@@ -70,11 +67,8 @@ class BestOf:
             why = "is still running" if attempt.state == "running" else "never started"
             raise TreadleError(f"attempt {number} {why}")
 
-        async def apply(turn: Turn) -> Result[None]:
+        async with session.get(Undo).as_turn(f"/best-of pick {number}"):
             await self.apply(race, attempt)
-            return Result(reason="completed", conversation=session.conversation)
-
-        await session.get(Undo).wrap_turn(Turn([Text(f"/best-of pick {number}")]), apply)
         session.note(f"The user applied best-of attempt {number}. Read files again before editing.")
         await session.save()
 
@@ -136,9 +130,10 @@ class BestOf:
                 await self._worktrees.discard(worktree)
 
     async def expire(self) -> None:
-        """Forget the oldest runs, but only those that had a winner."""
+        """Forget the oldest runs, but only those that had a winner and left no worktree."""
         for race in (await self.races())[MAX_KEPT_RACES:]:
-            if race.applied:
+            worktrees = [await self._worktrees.named(each.worktree) for each in race.attempts]
+            if race.applied and not any(worktree.path.exists() for worktree in worktrees):
                 with contextlib.suppress(TreadleError):
                     await self.discard(race)
 

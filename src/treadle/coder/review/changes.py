@@ -29,7 +29,9 @@ class Changes(Struct, frozen=True):
 async def changes_for(session: CodingSession, arguments: str) -> Changes:
     """Raises `ConfigError` for an unknown revision. Files that may not be read are left out."""
     if not os.path.lexists(session.workspace.root / ".git"):
-        return Changes("this session's changes", await session.get(Undo).diff(), arguments)
+        return Changes(
+            "this session's changes", await session.get(Undo).diff(for_model=True), arguments
+        )
     git = await worktrees_of(session.project).git_in(session.workspace.root)
     access = session.get(Access)
     workspace = session.workspace

@@ -167,4 +167,5 @@ def _fix(session: CodingSession, picked: list[str]) -> Answer:
         raise ConfigError(f"there is no finding {unknown[0]}: give 1 to {len(findings)}, or all")
     lines = ["Fix these findings of the review, and no others. If one is wrong, say why instead."]
     lines += [f"- {findings[n].place}: {findings[n].title}. {findings[n].detail}" for n in numbers]
-    return Answer(turn=Turn([Text("\n".join(lines))]))
+    text = f"Fixing {', '.join(findings[number].place for number in numbers)}."
+    return Answer(text=text, turn=Turn([Text("\n".join(lines))]))
