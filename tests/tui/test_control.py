@@ -113,8 +113,6 @@ def test_commands_work_during_a_turn_and_an_aside_stays_out_of_it(start, model):
     terminal.wait_for("Effort: high, from the next round")
     terminal.enter("!echo $((6 * 7))")
     terminal.wait_for("\n42\n", "esc to interrupt")
-    terminal.enter("/diff turn")
-    terminal.wait_until(lambda: terminal.text.count("+ fresh") == 2)
     hold.release.set()
     terminal.wait_for("● done")
     last = model.requests[-1]

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from treadle.coder.command import Answer, Choice, Command
-from treadle.coder.frontmatter import read_text
+from treadle.coder.frontmatter import DocumentError, read_text
 from treadle.coder.places import data_dir, project_key
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError, TreadleError
@@ -38,8 +38,11 @@ class Memory(PromptSource):
 
     def notes(self) -> list[str]:
         """Raises `TreadleError` if the file cannot be read, or has a newer format."""
-        text = read_text(self.path) if self.path.exists() else ""
-        header = re.search(r"<!-- Treadle memory, format (\d+).*?-->", text)
+        try:
+            text = read_text(self.path) if self.path.exists() else ""
+        except DocumentError as error:
+            raise TreadleError(f"cannot read {self.path}: {error}") from error
+        header = re.search(r"<!--\sTreadle\smemory,\sformat\s(\d+).*?-->", text)
         require_format(self.path, int(header[1]) if header else 0, FORMAT_VERSION)
         lines = text.replace(header[0], "").splitlines() if header else text.splitlines()
         return [note for line in lines if (note := _as_note(line))]

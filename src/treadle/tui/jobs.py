@@ -22,7 +22,7 @@ def job_rows(session: CodingSession, width: int) -> Rows:
         rows.append(headline(("◌", "accent"), job.id, job.description, note, width))
         if len(jobs) <= MAX_DETAILED:
             latest = job.tail().rstrip().rpartition("\n")[2]
-            if detail := one_line(" ".join(_addresses(job)) or latest):
+            if detail := one_line(" ".join(job.addresses) or latest):
                 rows.append(fit(row(GUTTER, (detail, "muted")), width))
     return rows
 
@@ -36,11 +36,7 @@ def job_viewer(session: CodingSession, display: Display) -> Viewer | None:
         for job, call in zip(jobs, calls, strict=True):
             call.input = {"command": job.invocation.command, "state": job.state}
             call.output = job.tail()
-            if addresses := _addresses(job):
+            if addresses := job.addresses:
                 call.view = CallView("execute", f"{job.id} {' '.join(addresses)}", job.description)
 
     return Viewer(display, calls, update) if jobs else None
-
-
-def _addresses(job: Job) -> list[str]:
-    return getattr(job, "addresses", [])

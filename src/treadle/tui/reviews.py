@@ -63,6 +63,8 @@ class TerminalReviewer(Reviewer):
                 return request.approve()
             case "always":
                 return request.approve(always=True)
+            case "session":
+                return request.approve(for_session=True)
             case "fresh":
                 return approve_in_fresh_context(request)
             case "note":
@@ -131,6 +133,8 @@ def _title(request: ReviewRequest, view: CallView) -> str:
     title = _QUESTIONS.get(view.kind) or f"Allow {escape_controls(view.title)}?"
     title = "Write this file?" if view.kind == "edit" and "content" in request.payload else title
     title = "Carry out this plan?" if "plan" in request.details else title
+    if _is_about_network(request):
+        title = f"Let this command reach {escape_controls(str(request.payload['host']))}?"
     title = _ASKS if "question" in request.details else title
     return f"{request.agent}: {title}" if request.agent else title
 
@@ -144,17 +148,20 @@ def _choices(request: ReviewRequest) -> list[Choice]:
             Choice("fresh", "Approve, and start from a fresh context"),
             Choice("deny", "Keep planning, and say what to change"),
         ]
-    rule = request.details.get("rule")
-    return [
-        Choice("once", "Allow once"),
-        *(
-            [Choice("always", "Always allow here", f"saves {escape_controls(rule)}")]
-            if rule
-            else []
-        ),
-        Choice("edit", "Edit first"),
-        Choice("deny", "Deny, with a reason"),
-    ]
+    is_network = _is_about_network(request)
+    choices = [Choice("once", "Allow for this command" if is_network else "Allow once")]
+    if request.details.get("session"):
+        choices.append(Choice("session", "Allow for this session"))
+    if rule := request.details.get("rule"):
+        choices.append(Choice("always", "Always allow here", f"saves {escape_controls(rule)}"))
+    if not is_network:  # there the command is running already
+        choices.append(Choice("edit", "Edit first"))
+    return [*choices, Choice("deny", "Deny, with a reason")]
+
+
+def _is_about_network(request: ReviewRequest) -> bool:
+    """The sandbox asks this while a command runs. It is about no tool's call."""
+    return request.action == "network" and request.payload.keys() == {"host", "port", "command"}
 
 
 def _body(request: ReviewRequest, view: CallView, width: int) -> Rows:
@@ -167,6 +174,9 @@ def _body(request: ReviewRequest, view: CallView, width: int) -> Rows:
         return indent(markdown_rows(details["plan"], width - len(INDENT)))
     if "diff" in details:
         rows = diff_rows(details["diff"], width, names=True)
+        arguments = {}
+    elif _is_about_network(request):
+        rows = _exactly(("$ ", "muted"), arguments["command"], width, "bash")
         arguments = {}
     elif view.kind == "execute" and isinstance(arguments.get("command"), str):
         rows = _exactly(("$ ", "muted"), arguments.pop("command"), width, "bash")

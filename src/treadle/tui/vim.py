@@ -141,8 +141,8 @@ class Vim:
         self._last_find = self._last_find if is_repeat else motion
         if not self._last_find:
             return None
-        kind, wanted = self._last_find
-        kind = kind.swapcase() if motion == "," else kind
+        kind = self._last_find[0].swapcase() if motion == "," else self._last_find[0]
+        wanted = self._last_find[1]
         at = self._editor.cursor
         start, end = self._line(at)
         step = 1 if kind.islower() else -1

@@ -80,9 +80,7 @@ class GeneralCommands:
             return f"{task.id} ({task.state}): {task.description}"
         lines = task.tail().splitlines()[-TASK_OUTPUT_LINES:]
         head = f"{task.summary}: {task.description}"
-        return "\n".join(
-            [head, *getattr(task, "addresses", ()), *lines, f"All its output: {task.log}"]
-        )
+        return "\n".join([head, *task.addresses, *lines, f"All its output: {task.log}"])
 
     async def init(self, arguments: str) -> Answer:
         return Answer(turn=Turn([Text(f"{INIT_PROMPT}\n\n{arguments}".strip())]))

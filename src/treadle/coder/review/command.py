@@ -74,7 +74,7 @@ async def review_command(session: CodingSession, arguments: str) -> Answer:
         raise TreadleError(f"the review did not finish: {result.error or result.reason}")
     if not session.options.interactive:  # where no reply is shown, only the command's answer
         return Answer(text=result.text, format="markdown")
-    return _fix(session, []) if result.output.findings else Answer()
+    return _fix(session, []) if result.output and result.output.findings else Answer()
 
 
 async def _review(session: CodingSession, turn: Turn, changes: Changes) -> Result[Any]:

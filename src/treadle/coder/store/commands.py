@@ -37,7 +37,8 @@ async def fork(session: CodingSession, arguments: str) -> Answer:
 
 async def resume(session: CodingSession, arguments: str) -> Answer:
     root = session.project.root
-    if arguments and await asyncio.to_thread(_names_one, root, arguments):
+    names_one = await asyncio.to_thread(_names_one, root, arguments)
+    if arguments and names_one:
         chosen = find_session(root, arguments)
         if chosen.id == session.id:
             return Answer(text="That is this session.")

@@ -6,8 +6,10 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from treadle.coder.frontmatter import DocumentError, read_text
 from treadle.coder.worktrees.git import Git, nul_separated
 from treadle.coder.worktrees.python_paths import repoint_environment
+from treadle.errors import TreadleError
 
 #: Patterns of ignored files to copy, as Claude Code reads them.
 INCLUDE_FILE = ".worktreeinclude"
@@ -21,10 +23,13 @@ Allowed = Callable[[str], bool]
 
 async def matching_ignored(git: Git, patterns: list[str]) -> list[str]:
     """The ignored files that match gitignore `patterns`, or those in `.worktreeinclude`."""
-    options = [f"--exclude={pattern}" for pattern in patterns if pattern.strip()]
-    if (git.folder / INCLUDE_FILE).is_file():
-        options.insert(0, f"--exclude-from={INCLUDE_FILE}")
-    if not options:
+    include_file = git.folder / INCLUDE_FILE
+    try:
+        lines = read_text(include_file).split("\n") if include_file.exists() else []
+    except DocumentError as error:
+        raise TreadleError(f"cannot use {include_file}: {error}") from error
+    wanted = [line.rstrip() for line in (*lines, *patterns) if line.strip() and line[0] != "#"]
+    if not (options := [f"--exclude={pattern}" for pattern in wanted]):
         return []
     matching = await git.names("ls-files", "-z", "--others", "--ignored", *options)
     ignored = await git.ask("check-ignore", "-z", "--stdin", input=nul_separated(matching))

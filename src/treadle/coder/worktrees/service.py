@@ -108,9 +108,10 @@ class Worktrees:
 
     async def existing(self) -> list[Worktree]:
         """Those of sessions, subagents and best-of attempts alike."""
-        if not (paths := sorted(path for path in self._folder.glob("*") if path.is_dir())):
+        if not os.path.lexists(self._root / ".git"):
             return []
         common = await self._common()
+        paths = sorted(path for path in self._folder.glob("*") if path.is_dir())
         return [Worktree(path, common, self._root) for path in paths]
 
     async def git_in(self, root: Path) -> Git:
@@ -176,7 +177,25 @@ class Worktrees:
     async def _common(self) -> Path:
         if not os.path.lexists(self._root / ".git"):
             raise TreadleError("a worktree needs a git repository, and this project is not one")
-        return (self._root / await Git(self._root)("rev-parse", "--git-common-dir")).resolve()
+        common = (self._root / await Git(self._root)("rev-parse", "--git-common-dir")).resolve()
+        self._adopt_after_a_move(common)
+        return common
+
+    def _adopt_after_a_move(self, common: Path) -> None:
+        """When a project's folder is renamed, its worktrees are left pointing at the old place."""
+        for pointer in common.glob("worktrees/*/gitdir"):
+            with contextlib.suppress(OSError):
+                old = Path(os.fsdecode(pointer.read_bytes()).strip()).parent
+                new = self._folder / old.name
+                if old.parent.parent != self._folder.parent:
+                    continue  # it is not one of Treadle's
+                here = old if old.exists() else new  # a kill may have cut an adoption short
+                link = os.fsdecode((here / ".git").read_bytes()).removeprefix("gitdir:").strip()
+                if not (here / link).exists() and Path(link).name == pointer.parent.name:
+                    new.parent.mkdir(parents=True, exist_ok=True)
+                    here.rename(new)
+                    pointer.write_bytes(os.fsencode(f"{new / '.git'}\n"))
+                    (new / ".git").write_bytes(os.fsencode(f"gitdir: {pointer.parent}\n"))
 
     async def _fill(self, worktree: Worktree, base: str) -> None:
         git = Git(self._root)

@@ -85,8 +85,12 @@ async def apply_changes(git: Git, steps: Sequence[tuple[str, str]]) -> None:
         added = [path for path, (old, _) in changes.items() if old.mode == _ABSENT]
         if blocked := [path for path in added if _is_in_the_way(git.folder, path, removed)]:
             raise ConflictError(blocked)
+        line_ends = await _line_ends_to_keep(git, changes)
         # This refuses as a whole if one of the files has been saved since it was read above.
         await index("read-tree", "-m", "-u", present, merged)
+    for file, line_end in line_ends.items():
+        if _line_end(content := file.read_bytes()) not in (line_end, None):
+            file.write_bytes(content.replace(b"\r\n", b"\n").replace(b"\n", line_end))
 
 
 async def snapshot(git: Git, base: str, is_wanted: Callable[[Path], bool] = bool) -> str:
@@ -125,6 +129,34 @@ async def _merge_file(git: Git, old: _Entry, mine: _Entry, theirs: _Entry) -> _E
             return None
         blob = await git("hash-object", "-w", "--no-filters", str(copies[0]))
     return _Entry(theirs.mode if mine.mode == old.mode else mine.mode, blob)
+
+
+async def _line_ends_to_keep(
+    git: Git, changes: dict[str, tuple[_Entry, _Entry]]
+) -> dict[Path, bytes]:
+    """The line ends on disk of the files that git may write with others, as `text=auto` has it."""
+    edited = [p for p, pair in changes.items() if all(e.mode in _FILE_MODES for e in pair)]
+    facts = await git.names(
+        "check-attr", "-z", "--stdin", "text", "eol", input=nul_separated(edited)
+    )
+    rows = zip(facts[::3], facts[2::3], strict=True)
+    converted = {path for path, value in rows if value not in ("unspecified", "unset")}
+    if await git.ask("config", "core.autocrlf") not in (None, "false"):
+        converted = set(edited)
+    line_ends = {}
+    for path in converted:
+        old, new = [await git.raw("cat-file", "blob", entry.blob) for entry in changes[path]]
+        on_disk = _line_end((git.folder / path).read_bytes())
+        if on_disk and b"\0" not in new and _line_end(old) == _line_end(new):
+            line_ends[git.folder / path] = on_disk
+    return line_ends
+
+
+def _line_end(content: bytes) -> bytes | None:
+    """None if it has no line ends, or both kinds."""
+    if b"\r\n" not in content:
+        return b"\n" if b"\n" in content else None
+    return b"\r\n" if content.count(b"\r\n") == content.count(b"\n") else None
 
 
 def _parents(path: str) -> list[str]:
