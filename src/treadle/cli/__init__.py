@@ -8,7 +8,10 @@ import sys
 def main() -> None:
     _ignore_project_modules()
     _put_off_collecting()
-    sys.exit(_run())
+    status = _run()
+    # Claude Code has one status for every failure, and scripts that ask for its format expect it.
+    wants_claudes = any(word.partition("=")[0] == "--output-format" for word in sys.argv)
+    sys.exit(1 if wants_claudes and status == 2 else status)
 
 
 def _ignore_project_modules() -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from treadle import __version__
+from treadle.cli.claude_flags import ClaudeFlags, add_claude_flags, translate
 
 #: The module in this package that defines each one, and its line in the help.
 SUBCOMMANDS = {
@@ -17,11 +18,14 @@ SUBCOMMANDS = {
     "redo": ("undo", "Reverse an undo."),
     "sessions": ("sessions", "List, search and export sessions."),
     "merge": ("merge", "Bring a worktree's work back into the checkout."),
+    "plugin": ("plugin", "Install and manage plugins."),
+    "mcp": ("mcp", "Add, list and remove MCP servers."),
     "trust": ("trust", "Let this project's hooks and servers run."),
     "explain": ("explain", "Show how the rules judge a call."),
     "doctor": ("doctor", "Show what was found, and what failed."),
     "login": ("login", "Sign in to a ChatGPT plan."),
     "demo": ("demo", "Watch a scripted model fix a test. Needs no set-up."),
+    "web": ("serve", "Run agents and review their work in a browser."),
     "serve": ("serve", "Serve the agent over HTTP."),
     "acp": ("acp", "Speak the Agent Client Protocol to an editor."),
     "bench": ("bench", "Compare models on self-checking tasks."),
@@ -43,6 +47,7 @@ class _Root(click.Group):
             return super().parse_args(ctx, args)
         ctx.allow_interspersed_args = True
         valued = {n for p in self.params if not getattr(p, "is_flag", False) for n in p.opts}
+        args = translate(args, valued)
         # No option has a space in its name, so "- a list" is prose. NUL is in no real argument.
         marked = [
             f"\0{word}" if re.match(r"-[^=\s]*\s", word) and before not in valued else word
@@ -114,6 +119,8 @@ def treadle(
     if ctx.invoked_subcommand:
         return
     prompt = " ".join(ctx.meta["words"])
+    claude = ClaudeFlags(chosen)
+    claude.check(headless, output, chosen)
     _check_flags(headless, output, until, attempts, chosen)
     if headless:
         _interrupt_on_signals()
@@ -135,22 +142,38 @@ def treadle(
 
         lingering = Lingering(needs_terminal=not headless)
         chosen["keep_jobs"] = lingering.kept
-    options = Options(interactive=not headless, **chosen)
+    options = Options(interactive=not headless, **chosen | claude.options())
     if headless:
         from treadle.cli.stdin import piped_text
         from treadle.headless import run_headless
 
-        piped = piped_text()
-        if not (prompt + piped).strip() and not (until or options.resume or options.resume_latest):
+        piped = "" if claude.streams_input else piped_text()
+        goes_on = until or options.resume or options.resume_latest or claude.streams_input
+        if not (prompt + piped).strip() and not goes_on:
             raise click.UsageError("-p needs a prompt, as an argument or on standard input.")
-        work = run_headless(
-            prompt, options, output=output or "text", until=until, attempts=attempts, piped=piped
-        )
+        if form := claude.format():
+            from treadle.headless.claude import run_claude_format
+
+            work = run_claude_format(
+                prompt, options, form, piped=piped, until=until, attempts=attempts
+            )
+        else:
+            work = run_headless(
+                prompt,
+                options,
+                output=output or "text",
+                until=until,
+                attempts=attempts,
+                piped=piped,
+            )
     else:
         from treadle.tui import run_tui
 
         work = run_tui(prompt, options, until=until, attempts=attempts, pick=pick)
     ctx.exit(run_async(lingering.run(work) if lingering else work))
+
+
+add_claude_flags(treadle)
 
 
 def _fill_bare_flags(words: list[str], valued: set[str]) -> list[str]:

@@ -13,9 +13,9 @@ from treadle.errors import ConfigError
 @click.option("--show", is_flag=True, help="Only show what the project asks for.")
 @click.option("--revoke", is_flag=True, help="Take trust back.")
 def trust(yes: bool, show: bool, revoke: bool) -> int:
-    """Show what this project's hooks and MCP servers would run, and let them.
+    """Show what this project's files would run and allow, and let them.
 
-    Trust holds until they, or the project's scripts that they name, change.
+    Trust holds until that, or a script of the project that it names, changes.
     """
     from treadle.coder.config import trusting
 
@@ -29,7 +29,8 @@ def trust(yes: bool, show: bool, revoke: bool) -> int:
     click.echo("This project is trusted as it is." if request.settled else request.question)
     if request.settled or show:
         return 0
-    if not yes and not _agrees():
+    otherwise = "nothing is trusted: `treadle trust --yes` agrees"
+    if not yes and not agrees("Trust this project?", otherwise):
         click.echo("Not trusted.")
         return 1
     trusting.trust(cwd, request)
@@ -37,10 +38,11 @@ def trust(yes: bool, show: bool, revoke: bool) -> int:
     return 0
 
 
-def _agrees() -> bool:
-    click.echo("Trust this project? [y/N] ", nl=False)
+def agrees(question: str, otherwise: str) -> bool:
+    """Ask for a yes. With nobody to answer, raises `ConfigError` saying what holds `otherwise`."""
+    click.echo(f"{question} [y/N] ", nl=False)
     answer = sys.stdin.readline() if sys.stdin else ""
     if not answer:
         click.echo()
-        raise ConfigError("nobody answered, so nothing is trusted: `treadle trust --yes` agrees")
+        raise ConfigError(f"nobody answered, so {otherwise}")
     return answer.strip().lower() in ("y", "yes")

@@ -4,6 +4,8 @@ from treadle.coder import (
     access,
     agents,
     best_of,
+    claude,
+    claude_sessions,
     commands,
     compaction,
     files,
@@ -38,6 +40,7 @@ from treadle.review import Reviewer
 
 #: The built-in extensions. Each declares the order that it depends on; this list settles the rest.
 FEATURES = (
+    claude_sessions,
     entering,
     store,
     commands,
@@ -64,6 +67,7 @@ FEATURES = (
     follow_ups,
     review,
     skills,
+    claude,
     parallel,
 )
 

@@ -5,6 +5,7 @@ key is read by itself, and YAML is asked only about a value that is plainly writ
 """
 
 import codecs
+import json
 import re
 import stat
 from pathlib import Path
@@ -15,6 +16,7 @@ from msgspec import Struct
 from treadle.errors import TreadleError
 
 MAX_BYTES = 1_000_000
+_QUOTES = "\"'\u2018\u2019\u201c\u201d"
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 
@@ -24,6 +26,8 @@ class DocumentError(TreadleError):
 
 
 class Document(Struct, frozen=True):
+    """A Markdown file: the keys of its front matter, and the text after that."""
+
     fields: dict[str, str]  # as written; keys are lower case, with - for _
     body: str
 
@@ -41,6 +45,7 @@ class Document(Struct, frozen=True):
         return _unquote(re.sub(r"(^|\s)#.*", "", self.fields.get(key, "")).strip())
 
     def flag(self, key: str, default: bool) -> bool:
+        """A yes or a no, in any usual spelling."""
         if not (word := self.word(key)):
             return default
         if word.lower() not in _TRUTH:
@@ -52,8 +57,41 @@ class Document(Struct, frozen=True):
         if key not in self.fields:
             return None
         written = re.sub(r"(^|\s)#.*", "", self.fields[key])
-        items = re.findall(r"""[^\s,\[\]"'(]+(?:\([^)]*\))?""", written)
+        items = re.findall(r"""[^\s,\[\]"'(]+(?:\((?:[^()]|\([^()]*\))*\))?""", written)
         return [item for item in items if item != "-"]
+
+    def globs(self, key: str) -> list[str]:
+        """File patterns: a list, or text split at the commas outside braces."""
+        written = re.sub(r"(^|\s)#.*", "", self.fields.get(key, "")).strip()
+        if written[:1] == "[" and written[-1:] == "]":
+            written = written[1:-1]
+        lines = (re.sub(r"^\s*(-(\s|$)|[|>][+-]?$)", "", line) for line in written.split("\n"))
+        items = (item for line in lines for item in re.findall(r"(?:\{[^{}]*\}|[^,])+", line))
+        patterns = (item.strip().strip(_QUOTES).strip() for item in items)
+        return [re.sub(r"\\+(?=[\w*])", "/", p) for p in patterns if p not in ("", "null", "~")]
+
+    def data(self, key: str) -> Any:
+        """A nested value, which must be real YAML. `key` may be spelt with or without dashes."""
+        written = next((v for k, v in self.fields.items() if k.replace("-", "") == key), "")
+        if not written.strip():
+            return None
+        import yaml
+
+        try:
+            # Through JSON, so that it holds no dates, and no aliases that expand without end.
+            if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(f"{key}:{written}")):
+                raise DocumentError(f"its {key} cannot use YAML aliases")
+            return json.loads(json.dumps(yaml.safe_load(f"{key}:{written}")[key], default=str))
+        except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
+            problem = getattr(error, "problem", None) or "it cannot be read"
+            raise DocumentError(f"its {key} is not valid YAML: {problem}") from None
+
+    def hooks(self) -> dict[str, Any]:
+        """Its `hooks`, by event. Raises `DocumentError` rather than drop a guard."""
+        hooks = self.data("hooks") or {}
+        if not isinstance(hooks, dict):
+            raise DocumentError("its hooks must be listed by event, as in the settings")
+        return hooks
 
 
 def read_text(path: Path) -> str:
@@ -67,17 +105,27 @@ def read_text(path: Path) -> str:
         raise DocumentError(error.strerror or "it cannot be read") from error
     if len(data) > MAX_BYTES:
         raise DocumentError(f"it is over {MAX_BYTES // 1_000_000} MB")
-    text = _decode(data)
+    text = decode_text(data)
     if "\0" in text:
         raise DocumentError("it is not text")
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff")
 
 
+def memory_excerpt(text: str) -> str:
+    """As much of a `MEMORY.md` as Claude Code puts in the prompt, and word of the rest."""
+    excerpt = "\n".join(text.strip().split("\n")[:200])[:25_000]
+    return (
+        excerpt if excerpt == text.strip() else f"{excerpt}\n[The file goes on. Read it for more.]"
+    )
+
+
 def read_document(path: Path) -> Document:
+    """Read and parse a file. Raises `DocumentError`."""
     return parse_document(read_text(path))
 
 
 def parse_document(text: str) -> Document:
+    """Split off the front matter, if there is any. Raises `DocumentError` if it never ends."""
     opening = re.match(r"\s*---+[ \t]*\n", text)
     if not opening:
         return Document({}, text.strip())
@@ -129,7 +177,8 @@ def _unquote(written: str) -> str:
     return inner if written.endswith(quote) else written
 
 
-def _decode(data: bytes) -> str:
+def decode_text(data: bytes) -> str:
+    """Text in any encoding that people save such files in."""
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return data.decode("utf-32", "replace")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

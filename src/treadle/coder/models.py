@@ -6,9 +6,12 @@ from collections.abc import Callable
 
 from treadle import llm
 from treadle.coder.config import Settings
+from treadle.coder.config.claude.environment import adopt_personal_variables, model_variables
+from treadle.coder.config.claude.policy import model_refusal
 from treadle.errors import ConfigError
 
 ROLES = ("main", "worker", "explore", "compact")
+CLAUDE_PROVIDERS = ("anthropic", "bedrock", "vertex", "foundry")
 NO_MODEL = (
     "no model is set up. Pass --model PROVIDER/MODEL, set a key such as ANTHROPIC_API_KEY or "
     "OPENAI_API_KEY, run `treadle login chatgpt`, or start a local server such as Ollama "
@@ -24,6 +27,8 @@ class SessionModels:
     """The main model and the roles around it. A session can open with none."""
 
     def __init__(self, settings: Settings) -> None:
+        self.follows_claude = False  #: the main model is the one that Claude Code's settings name
+        self.unusable_fallbacks: list[str] = []  #: why, for each of its `fallbackModel`
         self._settings = settings
         self._main: llm.Provider | None = None
         self._models: llm.Models | None = None
@@ -48,8 +53,9 @@ class SessionModels:
 
     async def choose_default(self, chosen: str | llm.Provider | None) -> None:
         """The choice, else the environment, the settings, a key, or a local server that runs."""
+        adopt_personal_variables(self._settings)
         model = chosen or os.environ.get("TREADLE_MODEL") or self._settings.model
-        if model := model or await llm.default_model(self._settings.providers):
+        if model := model or await self._discover():
             self._wanted = model
             self._try(model)
 
@@ -63,16 +69,17 @@ class SessionModels:
     def choose(self, model: str | llm.Provider) -> None:
         """Make this the main model. Raises `ConfigError` if it cannot be used."""
         settings = self._settings
-        spec = model if isinstance(model, str) else model.name
+        spec = self._via_gateway(model) if isinstance(model, str) else model.name
         models = llm.Models(
             spec,
             roles=settings.roles,
-            fallbacks=settings.fallbacks,
+            fallbacks=self._claude_fallbacks() | settings.fallbacks,
             providers=settings.providers,
             models=settings.models,
             custom=self._added,
         )
-        self._main = models.get() if isinstance(model, str) else model
+        with model_variables(settings):
+            self._main = self._permitted(models.get() if isinstance(model, str) else model)
         self._models = models
         self._spec = spec
         self._wanted = model
@@ -89,4 +96,60 @@ class SessionModels:
         unset_role = role_or_spec in ROLES and role_or_spec not in self._settings.roles
         if unset_role or role_or_spec == self._spec:
             return self._main
-        return self._models.get(role_or_spec)
+        with model_variables(self._settings):
+            return self._permitted(self._models.get(role_or_spec))
+
+    async def _discover(self) -> str | None:
+        """Claude Code's choice of a model counts only where a Claude model would be used anyway."""
+        claude = self._settings.claude
+        with model_variables(self._settings):
+            found = await llm.default_model(self._settings.providers)
+            wanted = os.environ.get("ANTHROPIC_MODEL", "").strip()
+        provider = (found or "").partition("/")[0]
+        if not found or wanted or provider not in CLAUDE_PROVIDERS:
+            return found
+        if claude.model not in ("", "default"):
+            self.follows_claude = True
+            wanted = "opus" if claude.model in ("opusplan", "best") else claude.model
+        elif claude.available_models and model_refusal(found, claude):
+            wanted = claude.available_models[0]
+        if not wanted:
+            return found
+        is_alias = wanted.removesuffix("[1m]").isalpha() or wanted.startswith("claude-")
+        return wanted if is_alias else f"{provider}/{wanted}"
+
+    def _via_gateway(self, spec: str) -> str:
+        """Behind `ANTHROPIC_BASE_URL`, a bare name that is no other model's is the gateway's."""
+        variables = os.environ | self._settings.claude.variables
+        is_bare = "/" not in spec and spec not in (*ROLES, *self._settings.roles)
+        if is_bare and variables.get("ANTHROPIC_BASE_URL") and self._why_unusable(spec):
+            return f"anthropic/{spec}"
+        return spec
+
+    def _claude_fallbacks(self) -> dict[str, list[str]]:
+        written = self._settings.claude.fallback_model
+        names = written.replace(",", " ").split() if isinstance(written, str) else written
+        problems = {spec: self._why_unusable(spec) for spec in map(self._via_gateway, names)}
+        self.unusable_fallbacks = [
+            f"No fallback to {n}: {why}" for n, why in problems.items() if why
+        ]
+        usable = [name for name, why in problems.items() if not why]
+        return {"main": usable} if usable else {}
+
+    def _why_unusable(self, name: str) -> str | None:
+        settings = self._settings
+        try:
+            with model_variables(settings):
+                spec = settings.roles.get(name, name)
+                self._permitted(llm.connect(spec, providers=settings.providers))
+        except ConfigError as error:
+            return str(error)
+        return None
+
+    def _permitted(self, model: llm.Provider) -> llm.Provider:
+        """An administrator's list binds every model. A user's is about Claude's models alone."""
+        settings = self._settings
+        binds = settings.bans.other_models or model.name.partition("/")[0] in CLAUDE_PROVIDERS
+        if binds and (refusal := model_refusal(model.name, settings.claude)):
+            raise ConfigError(f"{model.name} cannot be used: {refusal}")
+        return model

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from treadle.coder.config import Mode
+from treadle.coder.config import Mode, Overrides
 from treadle.coder.kept_jobs import KeptJobs
 from treadle.llm import Conversation, Effort, Provider
 
@@ -42,3 +42,10 @@ class Options(Struct, frozen=True, kw_only=True):
     add_dirs: tuple[str, ...] = ()  # more folders that edits and commands may change
     #: No sandbox and no limits on paths, and unless `mode` is given no questions. Deny rules hold.
     unconfined: bool = False
+
+    overrides: Overrides | None = None  # what to add to the settings files, or leave out of them
+    system_prompt: str | None = None  # in place of Treadle's own guidance
+    append_system_prompt: str = ""
+    tools: tuple[str, ...] | None = None  # the only built-in tools to offer, by name
+    session_id: str | None = None  # for a new session or a fork, in place of a random one
+    persist: bool = True  # false keeps no transcript, so the session cannot be resumed

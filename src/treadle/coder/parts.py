@@ -5,10 +5,21 @@ from collections.abc import Awaitable, Callable
 from msgspec import Struct
 
 from treadle.coder.command import Command
+from treadle.coder.project import Workspace
 from treadle.coder.turn import TurnWrapper
-from treadle.llm import Json
+from treadle.llm import Json, ToolUse
 from treadle.runner import Compactor, Gate, Guardrail, Inbox, PromptSource, Sink
-from treadle.tools import CallView, Tool, ToolLike
+from treadle.tools import (
+    CallView,
+    Registry,
+    RunContext,
+    Tool,
+    ToolDeniedError,
+    ToolLike,
+    ToolSource,
+)
+
+ToolFilter = Callable[[Tool, Workspace], str | None]
 
 
 class Parts(Struct):
@@ -31,6 +42,14 @@ class Parts(Struct):
     #: Awaited before each turn. One that raises `TreadleError` keeps the turn from starting.
     preconditions: list[Callable[[], Awaitable[None]]] = []
     skipped_extensions: list[str] = []  # by name
+    #: Each may give a reason why the agent in a workspace does not get one of `tools`.
+    tool_filters: list[ToolFilter] = []
+    unfiltered_tools: list[ToolLike] = []  # which a front end needs, whatever is filtered
+
+    def offered_tools(self) -> list[ToolLike]:
+        """What an agent's runner gets: `tools`, less those that a filter withholds."""
+        tools = [_Filtered(self.tools, self.tool_filters)] if self.tool_filters else self.tools
+        return [*tools, *self.unfiltered_tools]
 
     def find_tool(self, name: str) -> Tool | None:
         """The tool of this name, if it is known without asking a source."""
@@ -41,3 +60,21 @@ class Parts(Struct):
         """How to show a call that is known by name alone, as in a stored message or a review."""
         tool = self.find_tool(name)
         return tool.view(arguments) if tool else CallView.of_unknown(name, arguments)
+
+
+class _Filtered(ToolSource):
+    def __init__(self, tools: list[ToolLike], filters: list[ToolFilter]) -> None:
+        self._all = Registry(tools)
+        self._filters = filters
+
+    async def list_tools(self, ctx: RunContext) -> list[Tool]:
+        return [tool for tool in await self._all.list_tools(ctx) if not self._why_not(tool, ctx)]
+
+    async def resolve(self, call: ToolUse, ctx: RunContext) -> tuple[Tool, ToolUse] | None:
+        found = await self._all.resolve(call, ctx)
+        if found and (reason := self._why_not(found[0], ctx)):
+            raise ToolDeniedError(reason)
+        return found
+
+    def _why_not(self, tool: Tool, ctx: RunContext) -> str | None:
+        return next(filter(None, (why(tool, ctx.deps) for why in self._filters)), None)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from msgspec.structs import replace
 
 from treadle.coder.command import Answer, Command, split_command
-from treadle.coder.config import Mode
+from treadle.coder.config import Mode, load_settings
 from treadle.coder.habits import Habits
 from treadle.coder.models import SessionModels
 from treadle.coder.options import Options
@@ -56,7 +56,9 @@ class CodingSession:
 
     def __init__(self, project: Project, options: Options, reviewer: Reviewer | None) -> None:
         self.project = project
-        self.settings = settings = project.settings
+        overrides = options.overrides
+        settings = load_settings(project.cwd, overrides) if overrides else project.settings
+        self.settings = settings
         self.options = options
         self.reviewer = reviewer
         self.workspace = Workspace(project.root, project.cwd)
@@ -355,8 +357,14 @@ class CodingSession:
         self.effort = effort
         await self.save()
 
+    def check_mode(self, mode: Mode) -> None:
+        """Raise `ConfigError` if the settings forbid this mode."""
+        if mode == "yolo" and (origin := self.settings.bans.yolo):
+            raise ConfigError(f"{origin} forbids yolo mode (disableBypassPermissionsMode)")
+
     async def set_mode(self, mode: Mode) -> None:
         """Change what runs without asking, from the next call on."""
+        self.check_mode(mode)
         self.mode = mode
         await self.save()
 
@@ -421,7 +429,7 @@ class CodingSession:
         choice.runner = Runner(
             self.models.get(),
             system=parts.system,
-            tools=Habits(Registry(parts.tools)),
+            tools=Habits(Registry(parts.offered_tools())),
             guardrails=parts.guardrails,
             reviewer=self.reviewer,
             inboxes=[choice, *parts.inboxes, self.steering],

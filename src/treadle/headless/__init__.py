@@ -5,21 +5,19 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from treadle.coder import Answer, CodingSession, Options, Project, open_session
-from treadle.coder.command import Choice
+from treadle.coder import CodingSession, Options, Project, open_session
 from treadle.coder.turn import Turn
-from treadle.errors import ConfigError, TreadleError, describe_error
+from treadle.errors import TreadleError, describe_error
 from treadle.headless.printer import Printer
 from treadle.headless.reviewer import Unattended
+from treadle.headless.turns import INTERRUPTED, cancel_on_signals, spell_out
 from treadle.llm import Event
 from treadle.runner.events import Done
 from treadle.runner.run import cause_of
-from treadle.signals import on_stop_signals
 
 __all__ = ["Unattended", "run_headless"]
 
 MISCONFIGURED = 2
-INTERRUPTED = 130
 EXIT_STATUS = {
     "completed": 0,
     "error": 1,
@@ -46,7 +44,7 @@ async def run_headless(
     A failure to start raises `TreadleError`. JSON output ends with `done` even then.
     """
     printer = Printer(output)
-    _cancel_on_signals(printer)
+    cancel_on_signals(lambda: printer.session)
     try:
         async with await open_session(project, options, Unattended()) as session:
             printer.session = session
@@ -84,33 +82,5 @@ async def _turn_for(
     if answer.turn is None:
         for notice in session.take_notices():
             printer.write(notice)
-        printer.write(Done("completed", None, _spell_out(prompt.split()[0], answer), None))
+        printer.write(Done("completed", None, spell_out(prompt.split()[0], answer), None))
     return answer.turn
-
-
-def _spell_out(command: str, answer: Answer) -> str:
-    lines = [answer.text, *map(_describe, answer.choices)]
-    if answer.reopen is not None:
-        if answer.reopen.resume is None:
-            raise ConfigError(f"{command} is for the terminal UI: -p without -c is a new session")
-        lines.append(f"To go on in it: treadle -p --resume {answer.reopen.resume} PROMPT")
-    return "\n".join(lines)
-
-
-def _describe(choice: Choice) -> str:
-    return "  " + "  ".join(dict.fromkeys([choice.arguments, choice.label, choice.detail])).strip()
-
-
-def _cancel_on_signals(printer: Printer) -> None:
-    """The first signal ends the turn cleanly. A second, or one outside a turn, does not wait."""
-    main = asyncio.current_task()
-    assert main is not None
-
-    def interrupt() -> None:
-        turn = printer.session.turn if printer.session else None
-        if turn is None or turn.cancel.cancelled:
-            main.cancel()
-        else:
-            turn.cancel.cancel()
-
-    on_stop_signals(interrupt)

@@ -12,8 +12,12 @@ FILES_SHOWN = 5
 
 
 def write_json(event: events.Event) -> None:
-    """One event a line. JSON escapes C0 controls; we escape those that it lets through."""
-    line = event.to_json()
+    """One event a line."""
+    write_json_line(event.to_json())
+
+
+def write_json_line(line: bytes) -> None:
+    """JSON escapes C0 controls; we escape those that it lets through."""
     if not line.isascii() or b"\x7f" in line:
         line = re.sub("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]", _escape, line.decode()).encode()
     sys.stdout.buffer.write(line + b"\n")

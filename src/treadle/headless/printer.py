@@ -26,7 +26,7 @@ class Printer:
         except OSError as error:
             reader_left = isinstance(error, BrokenPipeError)  # as after `treadle ... | head`
             self.failure = self.failure or (None if reader_left else error)
-            _silence_what_fails()
+            silence_what_fails()
             if self.session:
                 self.session.cancel()
 
@@ -56,7 +56,7 @@ class Printer:
             write_json(event)
 
 
-def _silence_what_fails() -> None:
+def silence_what_fails() -> None:
     """What could not be written is still buffered, and would fail again at exit."""
     for stream in (sys.stdout, sys.stderr):
         try:

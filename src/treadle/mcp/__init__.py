@@ -4,6 +4,7 @@ from treadle.mcp.host import Elicitation, Elicited, Host
 from treadle.mcp.listing import RemotePrompt
 from treadle.mcp.names import full_names
 from treadle.mcp.offer import ServerTools
+from treadle.mcp.search import rank
 from treadle.mcp.server import McpServer
 from treadle.mcp.source import McpTools
 
@@ -16,4 +17,5 @@ __all__ = [
     "RemotePrompt",
     "ServerTools",
     "full_names",
+    "rank",
 ]

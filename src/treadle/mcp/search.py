@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from treadle.llm.text import to_json
 from treadle.tools import Tool
@@ -37,16 +37,25 @@ def some_names(names: Sequence[str], characters: int = MAX_NAME_CHARACTERS) -> s
     return ", ".join(shown) or "none"
 
 
-def _ranked(tools: Sequence[Tool], query: str) -> list[Tool]:
-    """A rare word counts for more than a common one, and one in a name for more again."""
-    texts = [(_words(tool.name), _words(tool.description)) for tool in tools]
-    scores = [0.0] * len(tools)
+def rank(descriptions: Mapping[str, str], query: str) -> list[str]:
+    """The names that match any word of `query`, the best first.
+
+    A rare word counts for more than a common one, and one in a name for more again.
+    """
+    names = list(descriptions)
+    texts = [(_words(name), _words(about)) for name, about in descriptions.items()]
+    scores = [0.0] * len(names)
     for word in _words(query):
         hits = [_NAME_WEIGHT * (word in name) + (word in about) for name, about in texts]
-        rarity = math.log(1 + len(tools) / (1 + sum(map(bool, hits))))
+        rarity = math.log(1 + len(names) / (1 + sum(map(bool, hits))))
         scores = [score + hit * rarity for score, hit in zip(scores, hits, strict=True)]
-    order = sorted(range(len(tools)), key=lambda i: (-scores[i], len(tools[i].name)))
-    return [tools[index] for index in order if scores[index]]
+    order = sorted(range(len(names)), key=lambda i: (-scores[i], len(names[i])))
+    return [names[index] for index in order if scores[index]]
+
+
+def _ranked(tools: Sequence[Tool], query: str) -> list[Tool]:
+    by_name = {tool.name: tool for tool in tools}
+    return [by_name[name] for name in rank({t.name: t.description for t in tools}, query)]
 
 
 def _words(text: str) -> set[str]:

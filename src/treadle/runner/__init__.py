@@ -4,10 +4,11 @@ from treadle.lazy import lazy_exports
 from treadle.runner import events
 from treadle.runner.asking import AskBefore
 from treadle.runner.control import CancelHandle, Steering
+from treadle.runner.dispatch import dispatch_call
 from treadle.runner.events import RunEvent, StepEvent
 from treadle.runner.guard import Guarded, guarded
 from treadle.runner.options import Prompt, RunOptions
-from treadle.runner.output import ModelRetry
+from treadle.runner.output import ModelRetry, json_in
 from treadle.runner.prefix import Refresh
 from treadle.runner.result import Result, RunError
 from treadle.runner.runner import Runner
@@ -62,7 +63,9 @@ __all__ = [
     "StepEvent",
     "Trigger",
     "Verdict",
+    "dispatch_call",
     "events",
     "guarded",
+    "json_in",
     "server_sent_events",
 ]

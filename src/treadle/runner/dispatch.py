@@ -166,6 +166,11 @@ class Dispatcher:
 
     async def _advise(self, step: Step) -> ToolOutput:
         output = step.output or step.refusal or ToolOutput("", is_error=True)
+        for guardrail in self._guardrails if step.output else ():
+            try:
+                output = await guardrail.rewrite_output(step.call, output, step.ctx)
+            except Exception as error:
+                await self._report(type(guardrail).__name__, error, step)
         for guardrail in self._guardrails:
             advise = guardrail.after if step.output else guardrail.refused
             try:
@@ -231,3 +236,18 @@ def _rank(request: ReviewRequest) -> int:
 
 def _could_not_check(error: Exception) -> ToolDeniedError:
     return ToolDeniedError(f"the call could not be checked ({describe_error(error)}).")
+
+
+async def dispatch_call(
+    call: ToolUse, ctx: RunContext, tools: ToolSource, guardrails: Sequence[Guardrail]
+) -> ToolOutput:
+    """Judge and run a call that no model made, exactly as if one had. It joins no conversation.
+
+    If it needs approval and `ctx.reviewer` gives no answer, it is denied.
+    """
+    dispatcher = Dispatcher(tools, guardrails)
+    step = await dispatcher.resolve(call, ctx)
+    await dispatcher.judge(step)
+    if step.waiting:
+        step.refusal = ToolDeniedError(f"{step.waiting.summary} Nobody approved it.").as_output()
+    return await dispatcher.execute(step)

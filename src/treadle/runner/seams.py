@@ -63,6 +63,12 @@ class Guardrail:
         """Entered once the call is approved, and left when it ends, however it ends."""
         return nullcontext()
 
+    async def rewrite_output(
+        self, call: ToolUse, output: ToolOutput, ctx: RunContext
+    ) -> ToolOutput:
+        """Change the result of a call that ran, as to redact it. This comes before all advice."""
+        return output
+
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
         """Advice to add to the result of a call that ran."""
         return None

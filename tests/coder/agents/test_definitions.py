@@ -74,7 +74,7 @@ async def test_a_project_that_is_not_trusted_widens_nothing(project, home):
     for definition in map(catalog.find, ("explore", "reader")):
         assert (definition.prompt, definition.model) == ("The project's.", "worker")
         assert definition.has_tool("read") and not definition.has_tool("write")
-        assert "hooks, permissionMode, model theirs/model" in definition.describe()
+        assert "permissionMode, model theirs/model" in definition.describe()
 
 
 def test_each_skipped_definition_is_named_with_its_reason(treadle, project, tmp_path):

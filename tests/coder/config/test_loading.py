@@ -179,7 +179,8 @@ def test_a_shared_file_restricts_and_does_nothing_else(root, write):
     assert (s.limits.rounds, s.limits.cost, s.limits.seconds, s.limits.tokens) == (500, 1, 5, 7)
     assert (s.sandbox.enabled, s.sandbox.network, s.sandbox.writable) == (True, True, [])
     assert (s.web.enabled, s.permissions.additional_directories) == (False, [])
-    [warning] = s.warnings
+    warning, untrusted = s.warnings
+    assert "allowances in .claude/settings.json are not trusted" in untrusted
     assert "model, mode, providers, permissions.allow" in warning
 
 

@@ -99,7 +99,7 @@ def test_data_that_a_hook_names_is_not_pinned(root, write):
     assert still_trusted(declared)
 
 
-def test_the_local_file_grants_once_trusted_and_the_shared_one_never(root, write):
+def test_claudes_project_files_grant_once_trusted(root, write):
     write(CLAUDE, {"permissions": {"allow": ["Bash"]}})
     grants = {"allow": ["Bash(make:*)"], "deny": ["Read(a)"], "defaultMode": "acceptEdits"}
     write(LOCAL, {"permissions": grants})
@@ -108,7 +108,7 @@ def test_the_local_file_grants_once_trusted_and_the_shared_one_never(root, write
     assert before.mode == "default"
     assert "  allow: Bash(make:*)\n  mode: accept-edits" in pending_trust(root).text
     after = agree(root)
-    assert (after.permissions.allow, after.mode) == (["Bash(make:*)"], "accept-edits")
+    assert (after.permissions.allow, after.mode) == (["Bash", "Bash(make:*)"], "accept-edits")
 
 
 def test_trust_does_not_pass_to_a_copy_elsewhere(root, write):

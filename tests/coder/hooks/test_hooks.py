@@ -187,7 +187,7 @@ async def test_continue_false_ends_the_turn(project, hooks):
 async def test_a_stop_hook_forces_rounds_but_not_for_ever(project, hooks, log):
     hooks(Stop=group(f"{log.command}; echo run the tests >&2; exit 2"))
     session = await play(project)
-    assert [entry["stop_hook_active"] for entry in log()] == [False] + [True] * 5
+    assert [entry["stop_hook_active"] for entry in log()] == [False] + [True] * 8
     assert "run the tests" in session.requests[1].messages[-1].text
     assert session.result.cause == "hook"
 

@@ -74,12 +74,14 @@ def test_a_command_runs_headless(treadle, model, project):
     assert model.requests[0]["messages"][-1]["content"].endswith("Fix #12: it leaks")
 
 
-async def test_inline_commands_run_only_if_they_need_no_approval(project):
+async def test_a_denied_inline_command_fails_the_whole_call(project):
     write(project / ".claude/commands/look.md", "A: !`echo $1` B: !`touch made`")
     async with scripted_session(project, allow=("bash(echo*)",), deny=("bash(touch*)",)) as session:
-        text = (await session.command("look", "hi")).turn.blocks[0].text
-    assert text.startswith("A: hi B: (`touch made` was not run")
-    assert not (project / "made").exists()
+        result = await session.run((await session.command("look", "hi")).turn)
+    assert (
+        result.reason == "error" and "`touch made`" in result.error and "deny rule" in result.error
+    )
+    assert not session.requests and not (project / "made").exists()
 
 
 async def test_undo_covers_the_inline_commands_of_a_skill_that_the_model_loads(project):

@@ -1,11 +1,12 @@
 """Subagents: the `task` tool, the definitions that it chooses from, and their results."""
 
+from treadle.coder.agents.definitions import Definition
 from treadle.coder.agents.service import Agents
 from treadle.coder.command import Command
 from treadle.coder.session import CodingSession
 from treadle.coder.worktrees import worktrees_command
 
-__all__ = ["Agents", "install"]
+__all__ = ["Agents", "Definition", "install"]
 
 
 async def install(session: CodingSession) -> None:
@@ -17,3 +18,9 @@ async def install(session: CodingSession) -> None:
     description = "List the subagents that tasks can be given to."
     session.add_command(Command("agents", description, agents.report, while_busy=True, doctor=True))
     session.add_command(worktrees_command(session.project))
+    if session.settings.overrides.agents is not None:
+        await agents.report("")  # a mistake in the flag stops the start
+    if name := session.settings.claude.agent:
+        from treadle.coder.agents.extras import MainAgent
+
+        MainAgent.install(session, name)

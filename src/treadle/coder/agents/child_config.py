@@ -1,9 +1,10 @@
 """The model, tools and prompt that a definition gives a child."""
 
+import contextlib
 from fnmatch import fnmatchcase
 
 from treadle.coder.agents.definitions import Definition
-from treadle.coder.models import ROLES
+from treadle.coder.models import CLAUDE_PROVIDERS, ROLES
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError
 from treadle.llm import Provider, ToolUse
@@ -14,40 +15,42 @@ BRIEFING = (
     "You are a subagent. Another agent gave you this job, and sees only your last message, so make "
     "that a complete report. Nobody can answer questions."
 )
-#: Claude's aliases: each one's model on Anthropic's API, and the role that stands in elsewhere.
-_ALIASES = {
-    "opus": ("claude-opus-5-5", "main"),
-    "sonnet": ("claude-sonnet-5-5", "worker"),
-    "haiku": ("claude-haiku-5-5", "explore"),
-}
+#: Claude's aliases, each with the role that stands in for it where no Claude model is in use.
+_STAND_INS = {"fable": "main", "opus": "main", "sonnet": "worker", "haiku": "explore"}
 
 
 def model_for(definition: Definition, session: CodingSession, parent: Provider) -> Provider:
-    """Raises `ConfigError` only for a model that is named in full, or a role that is set wrong."""
-    name = definition.model
+    """The model that a child of this definition runs on."""
+    return model_named(definition.model, session, parent)
+
+
+def model_named(name: str, session: CodingSession, usual: Provider) -> Provider:
+    """The model that an agent, a skill or a hook names, or `usual` if that means nothing here.
+
+    Raises `ConfigError` only for a model that is named in full, or a role that is set wrong.
+    """
     models = session.models
     if name in session.settings.roles or name == "main" or "/" in name:
         return models.get(name)
     name = name.lower().removesuffix("[1m]")
-    family = next((alias for alias in _ALIASES if alias in name.split("-")), None)
-    if family:
-        model, role = _ALIASES[family]
+    if family := next((alias for alias in _STAND_INS if alias in name.split("-")), None):
         if family in session.settings.roles:
             return models.get(family)
-        if parent.name.startswith("anthropic/"):
-            try:
-                return models.get(f"anthropic/{model if name == family else name}")
-            except ConfigError:
-                return parent
-        name = role
-    return models.get(name) if name in ROLES and name in session.settings.roles else parent
+        if usual.name.partition("/")[0] in CLAUDE_PROVIDERS:
+            with contextlib.suppress(ConfigError):
+                named = models.get(name)
+                if named.name.partition("/")[0] == usual.name.partition("/")[0]:
+                    return named
+            return usual
+        name = _STAND_INS[family]
+    return models.get(name) if name in ROLES and name in session.settings.roles else usual
 
 
 class ChildTools(ToolSource):
     """The session's tools that a definition lists. Its parent's list plays no part."""
 
     def __init__(self, session: CodingSession, definition: Definition, may_delegate: bool) -> None:
-        self._all = Registry(session.parts.tools)
+        self._all = Registry(session.parts.offered_tools())
         self._definition = definition
         self._withheld = ("switch_mode",) if may_delegate else ("switch_mode", "delegate")
 

@@ -1,36 +1,40 @@
 """Kinds of subagent: two built in, and those that people write in Markdown."""
 
-import os
+import json
 import re
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.coder.components import Source, sources_of
+from treadle.coder.config import Declared, given_document
 from treadle.coder.config.rules import nearest_tool, parse_rule
-from treadle.coder.frontmatter import Document, DocumentError, read_document
-from treadle.coder.link_check import link_refusal
-from treadle.coder.places import config_dir, folders_down
+from treadle.coder.frontmatter import Document, DocumentError
+from treadle.coder.markdown_files import markdown_files
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError
 from treadle.llm import Effort
+from treadle.llm.text import clip
 from treadle.tools import ToolError
 
 DEFAULT_AGENT = "general-purpose"
-MAX_FOLDERS = 200  # below each agents folder
 MAX_DESCRIPTION = 1024
 _BUILT_IN = "built in"
 _READERS = ("read", "grep", "glob", "lsp")
 _TASK_TOOLS = ("task_status", "task_wait", "task_stop")
+_SEARCHES = {"skill_search": "skill", "agent_search": "task"}
 #: The way to MCP tools that are too many to list. A call through it is judged as the real tool.
 _MCP_DOORS = ("tool_search", "call_tool")
-_NEVER_READ = ("hooks", "mcpservers", "skills", "memory")
+_KNOWN_KEYS = r"""(?x) name | description | tools | (dis)?allowedtools | model | effort | maxturns
+    | permissionmode | background | isolation | hooks | mcpservers | skills | memory"""
 
 
 class Definition(Struct, frozen=True, kw_only=True):
+    """A kind of agent: its prompt, its model, and what it may use."""
+
     name: str
     description: str
     prompt: str = ""
@@ -46,10 +50,19 @@ class Definition(Struct, frozen=True, kw_only=True):
     isolated: bool = False
     trusted: bool = True
     ignored: tuple[str, ...] = ()  # what the file asks for in vain
+    delegates: tuple[str, ...] = ()  # if there are any, the only agents that it may start
+    skills: tuple[str, ...] = ()  # whose bodies it gets at its start
+    memory: str = ""  # where it keeps notes between sessions: user, project or local
+    declared: Declared | None = None  # the hooks and MCP servers in its front matter
 
     def has_tool(self, name: str) -> bool:
+        """Whether it may use the tool of this name."""
         if _is_among(name, self.barred):
             return False
+        if name == "apply_patch":
+            return self.has_tool("edit") and self.has_tool("write")
+        if name in _SEARCHES:
+            return self.has_tool(_SEARCHES[name])
         if name in _TASK_TOOLS and (self.has_tool("bash") or self.has_tool("task")):
             return True
         if name in _MCP_DOORS:
@@ -57,6 +70,7 @@ class Definition(Struct, frozen=True, kw_only=True):
         return name == "recall" or all(_is_among(name, listed) for listed in self.tools)
 
     def describe(self) -> str:
+        """Two lines for a person."""
         named = [name for name in self.tools[0] if self.has_tool(name)] if self.tools else ["all"]
         facts = [f"tools: {', '.join(named) or 'none'}", f"model: {self.model}"]
         facts += [f"without: {', '.join(self.barred)}"] if self.barred else []
@@ -65,13 +79,21 @@ class Definition(Struct, frozen=True, kw_only=True):
 
 
 class Catalog(Struct):
+    """The agents that were found, and why any file was passed over."""
+
     definitions: dict[str, Definition]  # by name in lower case
     skipped: list[str] = []
 
     def find(self, name: str) -> Definition:
+        """By name, with or without its plugin's prefix if that is clear. Raises `ToolError`."""
         if definition := self.definitions.get(name.lower() or DEFAULT_AGENT):
             return definition
-        names = ", ".join(definition.name for definition in self.definitions.values())
+        near = [d for key, d in self.definitions.items() if key.endswith(f":{name.lower()}")]
+        if len(near) == 1:
+            return near[0]
+        if name.lower() == "plan":  # Claude Code's own, which also only reads
+            return self.definitions["explore"]
+        names = clip(", ".join(d.name for d in near or self.definitions.values()), 2000)
         raise ToolError(f"There is no agent {name!r}. Use one of: {names}.")
 
 
@@ -88,21 +110,21 @@ BUILT_IN = (
 
 
 def discover(session: CodingSession) -> Catalog:
-    """A later definition replaces an earlier of its name: built in, personal, the project's."""
-    workspace = session.workspace
-    personal = [Path.home() / ".claude", config_dir()]
-    folders = folders_down(workspace.root, workspace.cwd)
-    shared = [folder / name for folder in folders for name in (".claude", ".treadle")]
+    """A later definition replaces an earlier of its name: built in, personal, the project's.
+
+    Raises `ConfigError` only for a mistake in `--agents`.
+    """
     catalog = Catalog({definition.name: definition for definition in BUILT_IN})
-    for base in dict.fromkeys([*personal, *shared]):
-        trusted = base in personal or session.settings.trusted
+    sources = sources_of("agents", session)
+    for source in sources:
+        if source.managed:
+            catalog.definitions |= _from_flag(session)
         seen: dict[str, Path] = {}
-        for path in _markdown_files(base / "agents"):
+        for _, path in markdown_files(source.path, catalog.skipped):
+            if path.name.lower() == "readme.md":
+                continue
             try:
-                real = Path(os.path.realpath(path))
-                if base not in personal and (reason := link_refusal(session, workspace, real)):
-                    raise DocumentError(reason)
-                definition = _read(path, read_document(path), trusted)
+                definition = _from_file(path, source, session)
                 if (first := seen.setdefault(key := definition.name.lower(), path)) != path:
                     raise DocumentError(f"{first} has the same name")
             except DocumentError as error:
@@ -110,6 +132,48 @@ def discover(session: CodingSession) -> Catalog:
             else:
                 catalog.definitions[key] = _no_wider(definition, catalog.definitions.get(key))
     return catalog
+
+
+def _from_file(path: Path, source: Source, session: CodingSession) -> Definition:
+    document = source.read(path, session)
+    trusted = not source.shared or source.plugin is not None or session.settings.trusted
+    definition = _read(path, document, trusted)
+    if source.plugin:  # which gives its hooks and servers for the whole session, where they show
+        refused = [key for key in ("hooks", "mcpservers") if document.fields.get(key)]
+        return replace(
+            definition,
+            name=source.prefixed(definition.name),
+            prompt=source.plugin.fill(definition.prompt, secrets=False),
+            ignored=(*definition.ignored, *refused),
+        )
+    declared = source.declare(path, document, session, is_agent=True)
+    waiting = () if declared.trusted else ("hooks and mcpServers, until `treadle trust`",)
+    return replace(definition, declared=declared, ignored=(*definition.ignored, *waiting))
+
+
+def _from_flag(session: CodingSession) -> dict[str, Definition]:
+    """`--agents` maps names to what would be front matter, with the body under `prompt`."""
+    if (written := session.settings.overrides.agents) is None:
+        return {}
+    given = given_document("--agents", written)
+    found = {}
+    for name, fields in given.convert(given.data, dict[str, dict[str, Any]]).items():
+        texts = {
+            key.lower(): f" {json.dumps(value, ensure_ascii=False)}"
+            for key, value in fields.items()
+            if value is not None
+        }
+        texts.pop("prompt", None)
+        document = Document(texts | {"name": name}, str(fields.get("prompt", "")))
+        try:
+            declared = Source(given.path).declare(given.path, document, session, is_agent=True)
+            definition = _read(given.path, document, trusted=True)
+        except DocumentError as error:
+            raise ConfigError(f"--agents: {name}: {error}") from error
+        if isinstance(tools := fields.get("tools"), list) and not tools:
+            definition = replace(definition, tools=((),))
+        found[name.lower()] = replace(definition, declared=replace(declared, trusted=True))
+    return found
 
 
 def _no_wider(new: Definition, old: Definition | None) -> Definition:
@@ -121,22 +185,9 @@ def _no_wider(new: Definition, old: Definition | None) -> Definition:
         tools=new.tools + old.tools,
         barred=new.barred + old.barred,
         commands=old.commands or new.commands,
+        delegates=old.delegates or new.delegates,
         isolated=new.isolated or old.isolated,
     )
-
-
-def _markdown_files(top: Path) -> Iterator[Path]:
-    walk = zip(range(MAX_FOLDERS), os.walk(top, followlinks=True), strict=False)
-    visited = set()
-    for _, (folder, subfolders, files) in walk:
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        if (real := os.path.realpath(folder)) in visited:
-            subfolders.clear()
-            continue
-        visited.add(real)
-        for name in sorted(files):
-            if name.lower().endswith(".md") and name[0] != "." and name.lower() != "readme.md":
-                yield Path(folder, name)
 
 
 def _read(path: Path, document: Document, trusted: bool) -> Definition:
@@ -147,8 +198,13 @@ def _read(path: Path, document: Document, trusted: bool) -> Definition:
         raise DocumentError(f"{name[:80]!r} cannot be a name: use up to 64 letters, digits and -")
     if not (description := document.text("description")):
         raise DocumentError("its front matter has no description")
-    ignored = [key for key in _NEVER_READ if key in document.fields]
-    tools, commands = _granted(document, ignored)
+    ignored = [key for key in document.fields if not re.fullmatch(_KNOWN_KEYS, key)]
+    tools, commands, delegates = _granted(document, ignored)
+    memory = _choice(document, "memory", ("user", "project", "local", "none"))
+    memory = "" if memory == "none" else memory
+    # An agent gets the tools that its other keys call for.
+    needed = [*(("read", "write", "edit") if memory else ()), *_server_patterns(document)]
+    tools = tuple((*listed, *needed) for listed in tools)
     mode = document.word("permissionmode").lower()
     if mode == "plan":
         tools += ((*_READERS, "web_fetch", "web_search", "todo"),)
@@ -175,30 +231,44 @@ def _read(path: Path, document: Document, trusted: bool) -> Definition:
         isolated=_choice(document, "isolation", ("none", "worktree")) == "worktree",
         trusted=trusted,
         ignored=tuple(ignored),
+        delegates=delegates,
+        skills=tuple(document.words("skills") or ()),
+        memory=memory,
     )
+
+
+def _server_patterns(document: Document) -> list[str]:
+    written = document.data("mcpservers") or []
+    listed = written if isinstance(written, list) else [written]
+    names = [name for item in listed for name in (item if isinstance(item, dict) else [item])]
+    return [f"mcp__{re.sub(r'[^A-Za-z0-9-]+', '_', str(name))}" for name in names]
 
 
 def _granted(
     document: Document, ignored: list[str]
-) -> tuple[tuple[tuple[str, ...], ...], tuple[str, ...]]:
-    """The tool lists and the command patterns that `tools` names."""
+) -> tuple[tuple[tuple[str, ...], ...], tuple[str, ...], tuple[str, ...]]:
+    """The tool lists, the command patterns and the agents that `tools` names."""
     key = "tools" if "tools" in document.fields else "allowedtools"
     entries = document.words(key) or []
     everything = " ".join(entries).lower() in ("*", "all", "all tools", "inherit")
     if everything or not document.word(key):
-        return (), ()
+        return (), (), ()
     names = []
     commands = []
+    delegates = []
     for entry in entries:
         name = _tool_name(entry)
         pattern = entry.partition("(")[2].removesuffix(")").strip()
         if name == "bash":
             commands.append(pattern or "*")
-        if name and (name == "bash" or pattern in ("", "*")):
+        if name == "task" and pattern != "*":
+            delegates += re.findall(r"[^\s,]+", pattern.lower())
+        if name and (name in ("bash", "task") or pattern in ("", "*")):
             names.append(name)
         else:  # granting the whole tool would give more than was written
             ignored.append(entry)
-    return (tuple(dict.fromkeys(names)),), () if "*" in commands else tuple(commands)
+    patterns = () if "*" in commands else tuple(commands)
+    return (tuple(dict.fromkeys(names)),), patterns, tuple(delegates)
 
 
 def _tool_name(entry: str) -> str | None:

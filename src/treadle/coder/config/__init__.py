@@ -1,5 +1,8 @@
 """Settings: their layers, and how far each is trusted."""
 
+from treadle.coder.config.claude.layers import given_document
+from treadle.coder.config.claude.schema import Overrides, Plugin
+from treadle.coder.config.claude.settings import OWN_MODES
 from treadle.coder.config.loading import load_settings
 from treadle.coder.config.pins import still_trusted
 from treadle.coder.config.proposals import TrustRequest
@@ -18,10 +21,14 @@ else:
     )
 
 __all__ = [
+    "OWN_MODES",
     "Declared",
     "Mode",
+    "Overrides",
+    "Plugin",
     "Settings",
     "TrustRequest",
+    "given_document",
     "load_settings",
     "pending_trust",
     "revoke_trust",

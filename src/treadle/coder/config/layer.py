@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
+from treadle.coder.config.claude.schema import Bans, Plugin
 from treadle.coder.config.document import Document, nearest
 from treadle.coder.config.extensions import read_entries
 from treadle.coder.config.jsonc import Key, is_remark
@@ -21,6 +22,8 @@ _RESTRICTING = ("permissions", "limits", "sandbox", "web", "guardrails", "hooks"
 
 
 class Layer(Struct, kw_only=True):
+    """What one settings file, flag or plugin says."""
+
     origin: str
     shared: bool  # it comes with the project
     claude: bool = False
@@ -34,6 +37,17 @@ class Layer(Struct, kw_only=True):
     no_servers: list[str] = []
     ignored: list[str] = []  # keys that a shared file cannot set
     warnings: list[str] = []
+    managed: bool = False  # it is the administrator's
+    from_flag: bool = False
+    # The rest comes only from Claude Code's files.
+    claude_values: dict[str, Any] = {}  # the keys of `ClaudeSettings`
+    bans: Bans = field(default_factory=Bans)
+    never_asks: bool = False  # its mode is `dontAsk`
+    writable: list[str] = []  # for sandboxed commands
+    read_only: list[str] = []
+    plugin: Plugin | None = None
+    pins: dict[str, str] = {}  # of the scripts that `claude_values` name
+    unhonoured: list[str] = []  # keys without effect, each perhaps with a remark
 
 
 def treadle_layer(document: Document, *, shared: bool) -> Layer:
@@ -82,7 +96,9 @@ def read_permissions(document: Document, layer: Layer, written: Any, directories
             except ConfigError as error:
                 if effect != "allow":
                     raise document.error(["permissions", effect, index], str(error)) from error
-                if not layer.claude:
+                if layer.claude:
+                    layer.unhonoured.append(f"permissions.allow ({error})")
+                else:
                     layer.warnings.append(document.at(["permissions", effect, index], str(error)))
     named = written.get(directories, [])
     layer.directories = document.convert(named, list[str], "permissions", directories)
@@ -115,11 +131,16 @@ def drop_grants(layer: Layer) -> None:
     granted = {
         "permissions.allow": any(rule.effect == "allow" for rule in layer.rules),
         "permissions.additional_directories": layer.directories,
-        "mode": layer.values.pop("mode", None),
+        "mode": not only_restricts(layer) and layer.values.pop("mode", None),
     }
     layer.ignored += [key for key, given in granted.items() if given]
     layer.rules = [rule for rule in layer.rules if rule.effect != "allow"]
     layer.directories = []
+
+
+def only_restricts(layer: Layer) -> bool:
+    """Whether its mode, if it has one, allows less than the default does."""
+    return layer.never_asks or layer.values.get("mode", "plan") == "plan"
 
 
 def misplaced_rules(key: str, value: Any) -> bool:

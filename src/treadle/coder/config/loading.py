@@ -7,10 +7,22 @@ from typing import Any
 
 import msgspec
 
-from treadle.coder.config import claude
+from treadle.coder.config.claude import policy
+from treadle.coder.config.claude.front_matter import (
+    PROJECT_FOLDERS,
+    front_matter_proposals,
+    plugin_proposals,
+)
+from treadle.coder.config.claude.installs import wanted_ids
+from treadle.coder.config.claude.layers import PluginLayers, flag_layers, managed_layers
+from treadle.coder.config.claude.merging import add_claude_settings, switch_off
+from treadle.coder.config.claude.places import claude_dir, claude_state_path
+from treadle.coder.config.claude.schema import Overrides
+from treadle.coder.config.claude.servers import servers_layer, state_layer
+from treadle.coder.config.claude.settings import settings_layer
 from treadle.coder.config.document import Document
 from treadle.coder.config.extensions import PROJECT_FOLDER, extensions_in, pin_extension
-from treadle.coder.config.layer import Layer, drop_grants, treadle_layer
+from treadle.coder.config.layer import Layer, drop_grants, only_restricts, treadle_layer
 from treadle.coder.config.pins import pin_scripts
 from treadle.coder.config.proposals import Proposal, trusted_digests
 from treadle.coder.config.rules import EFFECTS, reject_unknown_tools
@@ -22,11 +34,21 @@ from treadle.coder.config.schema import (
     Settings,
     Written,
 )
-from treadle.coder.places import config_dir, project_key, project_root
+from treadle.coder.places import config_dir, folders_down, project_key, project_root
 from treadle.errors import ConfigError
 from treadle.tools import Limits
 
 _LOCAL = "settings.local.json"
+_NOUNS = {
+    "hooks": "hooks",
+    "server": "MCP servers",
+    "grants": "allowances",
+    "extension": "extensions",
+    "extensions": "extensions",
+    "settings": "settings",
+    "plugin": "plugins",
+    "front_matter": "front matter's hooks and allowances",
+}
 
 
 def personal_path(root: Path | None = None) -> Path:
@@ -34,9 +56,12 @@ def personal_path(root: Path | None = None) -> Path:
     return config_dir() / (f"projects/{project_key(root)}.json" if root else "config.json")
 
 
-def load_settings(cwd: Path) -> Settings:
-    """Raises `ConfigError`, naming the file, line and column, rather than drop a restriction."""
-    settings = Stack(cwd).merge()
+def load_settings(cwd: Path, overrides: Overrides | None = None) -> Settings:
+    """The settings for work in `cwd`, with what a command line's `overrides` change.
+
+    Raises `ConfigError`, naming the file, line and column, rather than drop a restriction.
+    """
+    settings = Stack(cwd, overrides).merge()
     reject_unknown_tools(settings.rules)
     return settings
 
@@ -44,21 +69,39 @@ def load_settings(cwd: Path) -> Settings:
 class Stack:
     """A project's layers, lowest first, with what in them needs trust."""
 
-    def __init__(self, cwd: Path) -> None:
+    def __init__(self, cwd: Path, overrides: Overrides | None = None) -> None:
         self._cwd = cwd = Path(os.path.realpath(cwd))
+        self._overrides = overrides = overrides or Overrides()
         self.root = project_root(cwd)
         self._layers = [layer for layer in self._read() if layer]
         self._record = trusted_digests(self.root)
-        self._switch_off()
-        self.proposals = [p for layer in self._layers if layer.shared for p in self._propose(layer)]
+        self.proposals = [p for layer in self._layers for p in self._settle_claude_values(layer)]
+        self._plugins = PluginLayers(self._layers, [self.root, cwd], overrides)
+        self._layers[:0] = self._plugins.layers
+        switch_off(self._layers, overrides)
+        self.proposals += (
+            p for layer in self._layers if layer.shared for p in self._propose(layer)
+        )
         self.proposals += self._propose_extensions()
-        agreed = self._record or {}
-        self.pending = [p for p in self.proposals if agreed.get(p.key) != p.digest]
-        self.trusted = self._record is not None and not self.pending
+        if not overrides.bare and "project" in overrides.sources:
+            folders = folders_down(self.root, cwd)
+            bases = [folder / name for folder in folders for name in PROJECT_FOLDERS]
+            self.proposals += front_matter_proposals(self.root, bases)
+        self.proposals.sort(key=lambda proposal: proposal.kind == "settings")
+        self.pending = [proposal for proposal in self.proposals if not self._is_agreed(proposal)]
+        self.trusted = self._record is not None and not any(map(_suspends_trust, self.pending))
 
     def merge(self) -> Settings:
-        for layer in self._layers:
-            if layer.shared and not self._trusted(layer, "grants"):
+        """All the layers as one, without what is not trusted."""
+        for layer in list(self._layers):
+            if (
+                layer.plugin
+                and layer.shared
+                and not self._trusted(layer, "plugin", layer.plugin.id)
+            ):
+                self._plugins.off[layer.plugin.id] = "the project asks for it: see `treadle trust`"
+                self._layers.remove(layer)
+            elif layer.shared and not self._trusted(layer, "grants"):
                 drop_grants(layer)
         settings = self._merge_values()
         for layer in self._layers:
@@ -78,38 +121,69 @@ class Stack:
                 None if proposal in self.pending else pinned
             )
         settings.trusted = self.trusted
+        settings.agreed = self._record or {}
+        settings.overrides = self._overrides
+        settings.plugins_off = self._plugins.off
+        settings.warnings += self._plugins.warnings
+        add_claude_settings(settings, self._layers)
         if self.pending:
             settings.warnings.append(self._untrusted_warning())
         return settings
 
     def _read(self) -> Iterator[Layer | None]:
-        home = Path(os.path.realpath(Path.home()))
-        folders = list(dict.fromkeys((self.root, self._cwd)))
-        if document := Document.read(home / ".claude/settings.json"):
-            yield claude.settings_layer(document, shared=False)
-        for folder in folders:
-            if document := Document.read(folder / ".mcp.json"):
-                yield claude.servers_layer(document)
-            for name in [_LOCAL] if folder == home else ["settings.json", _LOCAL]:
-                if document := Document.read(folder / ".claude" / name):
-                    yield claude.settings_layer(document, shared=True)
+        sources = self._overrides.sources
+        own = Path(os.path.realpath(claude_dir()))
+        if "user" in sources and (document := Document.read(own / "settings.json")):
+            yield settings_layer(document, own, shared=False)
+        for folder in dict.fromkeys((self.root, self._cwd)):
+            if "project" in sources and (document := Document.read(folder / ".mcp.json")):
+                yield servers_layer(document, shared=True)
+            for source, name in (("project", "settings.json"), ("local", _LOCAL)):
+                path = folder / ".claude" / name
+                wanted = source in sources and path != own / "settings.json"
+                if wanted and (document := Document.read(path)):
+                    yield settings_layer(document, folder, shared=True)
             if document := Document.read(folder / ".treadle/settings.json"):
                 yield treadle_layer(document, shared=True)
-        yield claude.state_layer(home / ".claude.json", self.root, self._cwd)
+        if "user" in sources:
+            yield state_layer(claude_state_path(), self.root, self._cwd)
         for path in (personal_path(), personal_path(self.root)):
             if document := Document.read(path):
                 yield treadle_layer(document, shared=False)
+        yield from flag_layers(self._overrides, self._cwd)
+        yield from managed_layers(self.root)
 
-    def _switch_off(self) -> None:
-        """Claude's switches reach Claude's files only, and a project's only the project's."""
-        for switch in self._layers:
-            for layer in self._layers:
-                if layer.claude and (layer.shared or not switch.shared):
-                    layer.hooks = {} if switch.no_hooks else layer.hooks
-                    for name in switch.no_servers:
-                        layer.servers.pop(name, None)
+    def _is_agreed(self, proposal: Proposal) -> bool:
+        return (self._record or {}).get(proposal.key) == proposal.digest
+
+    def _settle_claude_values(self, layer: Layer) -> Iterator[Proposal]:
+        """Propose a project's Claude settings that need trust, and drop them without it."""
+        if not layer.shared:
+            return
+        values = layer.claude_values
+        asked = {key: values[key] for key in policy.NEED_TRUST if values.get(key)}
+        # One of the user's own plugins may hold a guard.
+        personal = wanted_ids([each.claude_values for each in self._layers if not each.shared])
+        off = [name for name, on in wanted_ids([values]).items() if personal.get(name) and not on]
+        asked |= {"turns off your plugins": off} if off else {}
+        asked |= {"sandboxed commands may write": layer.writable} if layer.writable else {}
+        if not asked:
+            return
+        proposal = Proposal(
+            "settings", "", layer.origin, asked, pin_scripts(asked, self.root, self._cwd)
+        )
+        yield proposal
+        layer.pins = proposal.pins
+        if not self._is_agreed(proposal):
+            layer.claude_values = {key: value for key, value in values.items() if key not in asked}
+            layer.writable = []
+            for name in off:
+                del values["enabledPlugins"][name]
 
     def _propose(self, layer: Layer) -> Iterator[Proposal]:
+        if layer.plugin:
+            yield from plugin_proposals(layer, layer.plugin, self.root)
+            return
         if any(layer.hooks.values()):
             pins = pin_scripts(layer.hooks, self.root, self._cwd)
             yield Proposal("hooks", "", layer.origin, layer.hooks, pins)
@@ -118,11 +192,12 @@ class Stack:
             yield Proposal("server", name, layer.origin, entry, pins)
         if layer.extensions:
             yield Proposal("extensions", "", layer.origin, layer.extensions)
-        if layer.origin.endswith(_LOCAL):
+        if layer.claude:
+            is_harmless = only_restricts(layer) and not layer.origin.endswith(_LOCAL)
             grants = {
                 "allow": [rule.text for rule in layer.rules if rule.effect == "allow"],
                 "directory": layer.directories,
-                "mode": layer.values.get("mode"),
+                "mode": None if is_harmless else layer.values.get("mode"),
             }
             if given := {key: value for key, value in grants.items() if value}:
                 yield Proposal("grants", "", layer.origin, given)
@@ -138,7 +213,7 @@ class Stack:
         return next((p for p in found if p not in self.pending), None)
 
     def _merge_values(self) -> Settings:
-        personal = [x for x in self._layers if not x.shared or self._trusted(x, "grants")]
+        personal = [x for x in self._layers if not x.shared or x.claude]  # what needs trust is gone
         values: dict[str, Any] = {}
         for layer in personal:
             values = _overlay(values, layer.values)
@@ -153,10 +228,13 @@ class Stack:
 
     def _add(self, layer: Layer, settings: Settings) -> None:
         def declare(kind: str, name: str, value: dict[str, Any]) -> Declared | None:
-            if not layer.shared:
-                return Declared(value, layer.origin)
-            proposal = self._trusted(layer, kind, name)
-            return Declared(value, layer.origin, proposal.pins) if proposal else None
+            pins: dict[str, str] = {}
+            if layer.shared:
+                wanted = ("plugin", layer.plugin.id) if layer.plugin else (kind, name)
+                if (proposal := self._trusted(layer, *wanted)) is None:
+                    return None
+                pins = proposal.pins
+            return Declared(value, layer.origin, pins, layer.claude, layer.managed, layer.plugin)
 
         if layer.hooks and (hooks := declare("hooks", "", layer.hooks)):
             settings.hooks.append(hooks)
@@ -171,16 +249,33 @@ class Stack:
         used = [*layer.values, *(["permissions"] if layer.rules or layer.directories else [])]
         used += ["hooks"] * bool(layer.hooks) + ["mcpServers"] * bool(layer.servers)
         used += ["extensions"] * bool(layer.extensions)
-        settings.files.append(Found(layer.origin, layer.shared, used, layer.ignored, waiting))
+        used += layer.claude_values
+        ignored = [] if layer.claude else layer.ignored  # in Claude's files they wait for trust
+        if not layer.plugin:
+            found = Found(layer.origin, layer.shared, used, ignored, waiting, layer.unhonoured)
+            settings.files.append(found)
 
     def _untrusted_warning(self) -> str:
-        names = {"hooks": "hooks", "server": "MCP servers", "grants": "allowances"}
-        names |= {"extension": "extensions", "extensions": "extensions"}
-        what = " and ".join(dict.fromkeys(names[p.kind] for p in self.pending))
-        files = ", ".join(dict.fromkeys(os.path.relpath(p.origin, self.root) for p in self.pending))
+        what = " and ".join(dict.fromkeys(_NOUNS[p.kind] for p in self.pending))
+        places = (
+            p.name if p.kind == "plugin" else os.path.relpath(p.origin, self.root)
+            for p in self.pending
+        )
+        named = list(dict.fromkeys(places))
+        files = ", ".join(named[:4]) + (f" and {len(named) - 4} more" if named[4:] else "")
         changed = any(p.key in (self._record or {}) for p in self.pending)
         why = "have changed since you trusted them" if changed else "are not trusted"
         return f"The {what} in {files} {why}, so they are off. `treadle trust` shows them."
+
+
+def _suspends_trust(proposal: Proposal) -> bool:
+    """Whether the project as a whole counts as untrusted while this waits.
+
+    Earlier releases never showed the other kinds, and the trust that they recorded must last.
+    """
+    if proposal.kind == "grants":
+        return proposal.origin.endswith(_LOCAL)
+    return proposal.kind not in ("settings", "plugin", "front_matter")
 
 
 def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:

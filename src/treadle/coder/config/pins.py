@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +27,21 @@ _RECIPES = {
 }
 
 
-def pin_scripts(value: Any, root: Path, cwd: Path) -> dict[str, str]:
+def pin_scripts(
+    value: Any, root: Path, cwd: Path, variables: Mapping[str, Path] | None = None
+) -> dict[str, str]:
     """Each path in the project that `value` may run, with its digest, or "" if nothing is there.
 
-    Data that a command merely names, such as its log, is left out.
+    Data that a command merely names, such as its log, is left out. `variables` are folders
+    that a command may name, beside the project's.
     """
     folders = [str(root), str(cwd)]
     pins = {}
     for words in _commands(value):
+        for name, folder in (variables or {}).items():
+            spellings = (f"${{{name}}}", f"${name}")
+            for spelling in spellings:
+                words = [word.replace(spelling, str(folder)) for word in words]
         pairs = list(zip(["", *words], words, strict=False))[:MAX_WORDS]
         moves = [word for before, word in pairs if before in ("cd", "--directory", "-C")]
         bases = dict.fromkeys([*folders, *(os.path.join(f, m) for f in folders for m in moves[:4])])

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from treadle.coder.config.claude.schema import Bans, ClaudeSettings, Overrides, Plugin
 from treadle.coder.config.rules import Rule
 from treadle.coder.config.sections.compaction import CompactionSettings
 from treadle.coder.config.sections.guardrails import GuardrailSettings
@@ -34,6 +35,10 @@ class Declared(Struct, frozen=True):
     origin: str
     #: From a project's file: the scripts that it names, each with the digest that was trusted.
     pins: dict[str, str] = {}
+    claude: bool = False  # it comes from one of Claude Code's files
+    managed: bool = False  # it is the administrator's
+    plugin: Plugin | None = None
+    trusted: bool = True  # false only for a skill's or an agent's hooks, whose guards then ask
 
 
 class Found(Struct, frozen=True):
@@ -44,6 +49,7 @@ class Found(Struct, frozen=True):
     keys: list[str]  # what it sets
     ignored: list[str]  # what it may not set
     untrusted: list[str]  # what waits for `treadle trust`
+    unhonoured: list[str] = []  # Claude Code's keys that have no effect in Treadle
 
 
 class Written(Struct, kw_only=True):
@@ -81,3 +87,12 @@ class Settings(Written, kw_only=True):
     warnings: list[str] = []
     #: The project's own extensions by name, each with its path as `origin`. None if not trusted.
     project_extensions: dict[str, Declared | None] = {}
+    claude: ClaudeSettings = field(default_factory=ClaudeSettings)
+    bans: Bans = field(default_factory=Bans)
+    personal_variables: dict[str, str] = {}  # the part of `claude.env` that no project gives
+    status_line: Declared | None = None
+    plugins: list[Plugin] = []
+    plugins_off: dict[str, str] = {}  # by id, why
+    agreed: dict[str, str] = {}  # the digest of each thing that the user trusted here, by its key
+    overrides: Overrides = Overrides()
+    managed_rules: list[Rule] = []  # those of `rules` that the administrator gave

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from treadle.coder.globs import translate
 from treadle.tools import ToolError
@@ -44,6 +45,17 @@ class Glob:
         """The folder that it spells out, in which every match lies. Empty if there is none."""
         starts = {re.split(r"[*?\[\\]", glob)[0].rpartition("/")[0] for glob in self._globs}
         return starts.pop() if len(starts) == 1 and not self._negated else ""
+
+
+def matches_any(globs: Sequence[str], relative: str) -> bool:
+    """Whether globs select a path or one of its folders. One with `!` takes its matches back."""
+    parts = relative.split("/")
+    places = ["/".join(parts[:count]) for count in range(1, len(parts) + 1)]
+    selected = False
+    for glob in globs:
+        if any(map(Glob(glob.removeprefix("!")).matches, places)):
+            selected = not glob.startswith("!")
+    return selected
 
 
 def spanning_lines(regex: str) -> str | None:

@@ -5,8 +5,8 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from msgspec.structs import replace
 
 from treadle.coder.approvals import approvals_of
-from treadle.coder.hooks import dialect
-from treadle.coder.hooks.engine import Engine
+from treadle.coder.dialect import own_arguments, tool_names
+from treadle.coder.hooks.engine import Hooks
 from treadle.coder.hooks.outcome import Outcome
 from treadle.llm import ToolUse
 from treadle.review import Review, Reviewer, ReviewRequest
@@ -17,8 +17,8 @@ from treadle.tools import RunContext, ToolOutput
 class CallHooks(Guardrail):
     """PreToolUse, PostToolUse and PostToolUseFailure."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
         #: By call id, for as long as the call lasts: a reviewer is not told whose call it is.
         self.contexts: WeakValueDictionary[str, RunContext] = WeakValueDictionary()
         self._outcomes: WeakKeyDictionary[RunContext, Outcome] = WeakKeyDictionary()
@@ -26,16 +26,15 @@ class CallHooks(Guardrail):
     async def rewrite(self, call: ToolUse, ctx: RunContext) -> ToolUse:
         """One run of a hook gives both its rewrite and its verdict."""
         assert ctx.tool is not None
-        ctx.tool.check(call)
+        if self._hooks.has("PreToolUse"):
+            ctx.tool.check(call)
         self.contexts[call.id] = ctx
-        outcome = await self._engine.fire("PreToolUse", {}, call=call, workspace=ctx.deps)
+        outcome = await self._hooks.fire("PreToolUse", {}, call=call, workspace=ctx.deps)
         self._outcomes[ctx] = outcome
         if outcome.updated_input is None:
             return call
         known = ctx.tool.parameters.get("properties", {})
-        return replace(
-            call, input=call.input | dialect.from_hook(outcome.updated_input, call, known)
-        )
+        return replace(call, input=call.input | own_arguments(outcome.updated_input, call, known))
 
     async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
         outcome = self._outcomes[ctx]
@@ -50,46 +49,57 @@ class CallHooks(Guardrail):
         approvals_of(ctx).by_hook = outcome.allowed
         return None
 
-    async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
+    async def rewrite_output(
+        self, call: ToolUse, output: ToolOutput, ctx: RunContext
+    ) -> ToolOutput:
+        """One run of a hook gives both what replaces the output and its advice."""
         if output.is_error:
-            event = "PostToolUseFailure"
             fields = {"error": output.text, "is_interrupt": False}
+            firing = self._hooks.fire("PostToolUseFailure", fields, call=call, workspace=ctx.deps)
         else:
-            response = dialect.tool_response(call, dialect.to_hook(call, ctx.deps), output)
-            event = "PostToolUse"
-            fields = {"tool_response": response}
-        outcome = await self._engine.fire(event, fields, call=call, workspace=ctx.deps)
+            firing = self._hooks.fire(
+                "PostToolUse", {}, call=call, output=output, workspace=ctx.deps
+            )
+        outcome = self._outcomes[ctx] = await firing
         if outcome.stop:
             ctx.stop("blocked", "hook", outcome.stop)
+        text = outcome.updated_output
+        return output if text is None else replace(output, text=text)
+
+    async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
+        outcome = self._outcomes[ctx]
         return "\n".join(f"Hook: {text}" for text in outcome.objections + outcome.context)
 
 
 class ReviewHooks(Reviewer):
     """PermissionRequest, which may answer for the person, and the Notification that they must."""
 
-    def __init__(self, engine: Engine, calls: CallHooks, person: Reviewer | None) -> None:
-        self._engine = engine
+    def __init__(self, hooks: Hooks, calls: CallHooks, person: Reviewer | None) -> None:
+        self._hooks = hooks
         self._calls = calls
         self._person = person
 
     async def review(self, request: ReviewRequest) -> Review | None:
-        engine = self._engine
+        if "question" in request.details:  # it asks for an answer, not for permission
+            return await self._person.review(request) if self._person else None
+        hooks = self._hooks
         call = ToolUse(request.step, request.action, request.payload)
         ctx = self._calls.contexts.get(request.step)
         workspace = ctx.deps if ctx else None
-        outcome = await engine.fire("PermissionRequest", {}, call=call, workspace=workspace)
+        outcome = await hooks.fire("PermissionRequest", {}, call=call, workspace=workspace)
         if outcome.stop and ctx:
             ctx.stop("blocked", "hook", outcome.stop)
         if outcome.objections or outcome.stop:
             return request.deny(outcome.objection or outcome.stop or "")
-        if outcome.allowed and outcome.updated_input:
-            return request.edit(dialect.from_hook(outcome.updated_input, call, call.input))
-        if outcome.allowed:
+        allowed = outcome.allowed and not outcome.questions
+        if allowed and outcome.updated_input:
+            return request.edit(own_arguments(outcome.updated_input, call, call.input))
+        if allowed:
             return request.approve()
-        if engine.session.options.interactive:
-            message = f"Treadle needs your permission to use {dialect.tool_names(call)[0]}"
+        if hooks.session.options.interactive:
+            message = f"Treadle needs your permission to use {tool_names(call.name)[0]}"
             fields = {"message": message, "notification_type": "permission_prompt"}
-            await engine.fire(
+            await hooks.fire(
                 "Notification", fields, subject="permission_prompt", workspace=workspace
             )
         return await self._person.review(request) if self._person else None

@@ -1,8 +1,6 @@
 """Hooks as they are declared in settings."""
 
-import difflib
 import re
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -15,6 +13,7 @@ from treadle.errors import ConfigError
 EVENTS = (
     "SessionStart",
     "UserPromptSubmit",
+    "UserPromptExpansion",
     "PreToolUse",
     "PermissionRequest",
     "PostToolUse",
@@ -23,16 +22,32 @@ EVENTS = (
     "SubagentStart",
     "SubagentStop",
     "Stop",
+    "StopFailure",
     "PreCompact",
     "PostCompact",
     "SessionEnd",
 )
 #: A hook of these can prevent something, so it is never dropped for a mistake.
-_GUARDING = ("UserPromptSubmit", "PreToolUse", "PermissionRequest", "Stop", "SubagentStop")
-_NEEDS = {"command": "command", "prompt": "prompt", "agent": "prompt", "http": "url"}
+GUARDING = (
+    "UserPromptSubmit",
+    "UserPromptExpansion",
+    "PreToolUse",
+    "PermissionRequest",
+    "Stop",
+    "SubagentStop",
+)
+_NEEDS = {
+    "command": "command",
+    "prompt": "prompt",
+    "agent": "prompt",
+    "http": "url",
+    "mcp_tool": "tool",
+}
 
 
 class Handler(Struct, frozen=True, rename="camel"):
+    """What a hook runs, and how."""
+
     type: str = "command"
     command: str = ""
     args: tuple[str, ...] | None = None  # with these, `command` is a program and no shell is used
@@ -45,10 +60,18 @@ class Handler(Struct, frozen=True, rename="camel"):
     background: bool = field(default=False, name="async")
     condition: str | None = field(default=None, name="if")
     on_failure: str = "continue"
+    server: str = ""
+    tool: str = ""
+    input: dict[str, Any] = {}
+    shell: str = "bash"
+    once: bool = False
+    async_rewake: bool = False  # in the background, but exit status 2 still reaches the model
+    rewake_message: str = ""
 
     @property
     def label(self) -> str:
-        return " ".join((self.command or self.url or self.prompt).split())[:120]
+        """A short form of what it runs."""
+        return " ".join((self.command or self.url or self.prompt or self.tool).split())[:120]
 
 
 class _Group(Struct):
@@ -57,11 +80,15 @@ class _Group(Struct):
 
 
 class Hook(Struct, frozen=True):
+    """One handler for one event."""
+
     event: str
     matcher: str
     handler: Handler
     condition: Rule | None
     declared: Declared
+    passing: bool = False  # a skill or an agent brought it, so it ends with the context
+    agent: str | None = None  # the only child that it is for, or "" for the main agent alone
 
     def matches(self, *names: str) -> bool:
         """Plain names must match whole; anything else is a regular expression, unanchored."""
@@ -75,17 +102,18 @@ class Hook(Struct, frozen=True):
 class Declarations:
     """A mistake in a guard raises `ConfigError`: one that is dropped lets everything through."""
 
-    def __init__(self, files: Iterable[Declared]) -> None:
+    def __init__(self, declared: Declared) -> None:
         self.hooks: list[Hook] = []
         self.unsupported: list[str] = []
         self.mistakes: list[str] = []
-        for declared in files:
-            for event, written in declared.value.items():
-                self._read_event(event, written, declared)
+        for event, written in declared.value.items():
+            self._read_event(event, written, declared)
 
     def _read_event(self, event: str, written: Any, declared: Declared) -> None:
         place = f"{declared.origin}: hooks.{event}"
         if event not in EVENTS:
+            import difflib
+
             spellings = {name.lower(): name for name in EVENTS}
             if near := difflib.get_close_matches(event.lower(), spellings, n=1, cutoff=0.87):
                 meant = spellings[near[0]]
@@ -105,9 +133,6 @@ class Declarations:
             re.compile(matcher)
         origin = declared.origin
         for handler in group.hooks:
-            if handler.type == "mcp_tool":
-                self.unsupported.append(f"{event} ({origin}): mcp_tool hooks are not supported")
-                continue
             if handler.type not in _NEEDS:
                 raise ConfigError(f"type must be one of {', '.join(_NEEDS)}: {handler.type!r}")
             if not getattr(handler, _NEEDS[handler.type]).strip():
@@ -123,6 +148,6 @@ class Declarations:
             self.hooks.append(Hook(event, matcher, handler, rule, declared))
 
     def _mistake(self, event: str, text: str) -> None:
-        if event in _GUARDING:
+        if event in GUARDING:
             raise ConfigError(text)
         self.mistakes.append(text)

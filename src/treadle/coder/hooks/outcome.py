@@ -6,10 +6,12 @@ import msgspec
 from msgspec import Struct
 
 from treadle.llm import Json
-from treadle.llm.text import clip
+from treadle.llm.text import clip, to_json
 
 MAX_TEXT = 10_000
-_PLAIN_CONTEXT = ("SessionStart", "UserPromptSubmit")
+_PLAIN_CONTEXT = ("SessionStart", "UserPromptSubmit", "UserPromptExpansion")
+#: The exit status, the output and the errors.
+Exit = tuple[int, str, str]
 
 
 class HookError(Exception):
@@ -25,13 +27,16 @@ class Outcome(Struct):
     messages: list[str] = []  # for the person
     allowed: bool = False
     updated_input: Json | None = None
+    updated_output: str | None = None
     stop: str | None = None  # why the whole turn must end
 
     @property
     def objection(self) -> str:
+        """All the objections as one text."""
         return "\n".join(self.objections)
 
     def add_exit(self, event: str, status: int, output: str, errors: str) -> None:
+        """Take in how one hook ended. Raises `HookError` if that was no answer."""
         answer = _json_object(output)
         objections = len(self.objections)
         if answer is not None:
@@ -45,6 +50,7 @@ class Outcome(Struct):
             self.context.append(_text(output))
 
     def add_answer(self, answer: Json) -> None:
+        """Take in one hook's JSON."""
         specific = _object(answer.get("hookSpecificOutput"))
         permission = _object(specific.get("decision"))
         decisions = (
@@ -65,6 +71,9 @@ class Outcome(Struct):
             self.allowed = True
         if updated := _object(specific.get("updatedInput") or permission.get("updatedInput")):
             self.updated_input = updated
+        for key in ("updatedToolOutput", "updatedMCPToolOutput"):
+            if specific.get(key) is not None:
+                self.updated_output = _output_text(specific[key])
         if context := _text(specific.get("additionalContext")):
             self.context.append(context)
         if message := _text(answer.get("systemMessage")):
@@ -84,6 +93,18 @@ def _json_object(output: str) -> Json | None:
         if isinstance(value, dict):
             return value
     return None
+
+
+def _output_text(value: Any) -> str:
+    """The text in a replacement for a tool's output, which has the shape of Claude's own result."""
+    if isinstance(value, list):
+        return "\n".join(map(_output_text, value))
+    if isinstance(value, dict) and "stdout" in value:
+        return "\n".join(str(value[key]) for key in ("stdout", "stderr") if value.get(key))
+    for key in ("file", "content", "text", "output") if isinstance(value, dict) else ():
+        if key in value:
+            return _output_text(value[key])
+    return value if isinstance(value, str) else to_json(value).decode()
 
 
 def _object(value: Any) -> Json:

@@ -24,6 +24,8 @@ async def mcp_command(session: CodingSession, tools: McpTools | None, arguments:
         if item.startswith("server ")
     ]
     if tools is None:
+        if arguments:
+            raise ConfigError("no MCP servers are on")
         return "\n".join(untrusted)
     action, _, name = arguments.partition(" ")
     if action not in ("login", "logout", "reconnect") or arguments in tools.servers:
@@ -70,6 +72,8 @@ def _report(offer: ServerTools, *, in_full: bool = False) -> str:
     details = [_target(server)]
     if server.config and server.config.ignored:
         details.append(f"Ignored keys: {', '.join(server.config.ignored)}")
+    if server.unset:
+        details.append(f"Not set, and so empty: {', '.join(server.unset)}")
     if server.listing:
         details += (f"Left out: {fault}" for fault in server.listing.left_out[:LOG_LINES])
     if in_full:

@@ -1,13 +1,17 @@
 """The servers that settings declare, held to the coding agent's trust and image checks."""
 
 import asyncio
+import os
+import re
 from pathlib import Path
 
-from treadle.coder.config import Declared, still_trusted
+from treadle.coder.config import Declared, Settings, still_trusted
 from treadle.coder.files.images import load_image
+from treadle.coder.mcp.host import FolderHost
 from treadle.coder.output import shorten
 from treadle.coder.places import config_dir
 from treadle.coder.project import Project
+from treadle.coder.sandbox.keys import key_variables
 from treadle.errors import ConfigError
 from treadle.mcp import McpServer
 
@@ -15,16 +19,35 @@ _PROJECT_VARIABLES = ("TREADLE_PROJECT_DIR", "CLAUDE_PROJECT_DIR", "workspaceFol
 
 
 class DeclaredServer(McpServer):
-    def __init__(self, name: str, declared: Declared, project: Project) -> None:
+    """A server of the settings, a plugin, an agent or an editor."""
+
+    def __init__(self, name: str, declared: Declared, project: Project, settings: Settings) -> None:
         self.declared = declared
         self._root = project.root
         origin = Path(declared.origin)
+        own = dict.fromkeys(_PROJECT_VARIABLES, str(project.root))
+        own |= declared.plugin.variables if declared.plugin else {}
+        variables = settings.claude.variables | own
+        environment = None
+        self.unset: list[str] = []  #: variables that its entry names in vain
+        if declared.claude:
+            # Claude Code gives a server the whole environment, and starts it with what is unset.
+            keys = key_variables(settings)
+            inherited = {**os.environ, **variables}
+            environment = {k: v for k, v in inherited.items() if k not in keys}
+            del environment["workspaceFolder"]
+            named = re.findall(r"\$\{(?:env:)?([A-Za-z_]\w*)\}", repr(declared.value))
+            self.unset = sorted(set(named) - inherited.keys())
+            variables |= dict.fromkeys(self.unset, "")
+        self.host = FolderHost([project.root])
         super().__init__(
             name,
             declared.value,
             cwd=origin.parent if origin.name == ".mcp.json" else project.root,
-            variables=dict.fromkeys(_PROJECT_VARIABLES, str(project.root)),
+            variables=variables,
             token_folder=config_dir() / "mcp-auth",
+            host=self.host,
+            environment=environment,
         )
 
     def check_start(self) -> None:
@@ -33,6 +56,8 @@ class DeclaredServer(McpServer):
                 "its script has changed since you trusted it. "
                 "Run `treadle trust`, then start Treadle again"
             )
+        if self.declared.plugin:
+            self.declared.plugin.data.mkdir(parents=True, exist_ok=True)
 
     def shorten(self, text: str, limit: int) -> str:
         return shorten(text, limit, self._root)
@@ -44,9 +69,11 @@ class DeclaredServer(McpServer):
 class ProjectServers:
     """One process or connection for each server, however many sessions the project has."""
 
-    def __init__(self, project: Project) -> None:
-        declared = project.settings.mcp_servers
-        self.servers = {name: DeclaredServer(name, declared[name], project) for name in declared}
+    def __init__(self, project: Project, settings: Settings) -> None:
+        self.servers = {
+            name: DeclaredServer(name, declared, project, settings)
+            for name, declared in settings.mcp_servers.items()
+        }
 
     async def aclose(self) -> None:
         await asyncio.gather(*(server.aclose() for server in self.servers.values()))

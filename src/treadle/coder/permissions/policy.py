@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from treadle.coder.access import Access
 from treadle.coder.access.hosts import rules_for_host
-from treadle.coder.config.rules import Rule, host_pattern
+from treadle.coder.config.rules import Rule, host_pattern, parse_rule
 from treadle.coder.permissions.file_calls import FileCall
 from treadle.coder.permissions.ruling import (
     PLAN_DENIAL,
@@ -36,6 +36,10 @@ if TYPE_CHECKING:
 
 #: Tools of these kinds change nothing by themselves. What a subagent changes is judged then.
 _HARMLESS = ("read", "search", "delegate", "think", "switch_mode")
+#: The commands that count as edits in Claude Code's `acceptEdits` mode.
+_FILE_COMMANDS = [
+    f"bash({name} *)" for name in ("mkdir", "touch", "cp", "mv", "rm", "rmdir", "sed")
+]
 
 
 class Evaluation:
@@ -55,6 +59,7 @@ class Evaluation:
     ) -> None:
         self._session = session
         self._mode = session.mode
+        self._bans = session.settings.bans
         self._access = session.get(Access)
         self._tool = tool
         self._arguments = arguments
@@ -115,7 +120,7 @@ class Evaluation:
     async def _edit(self) -> Ruling:
         if self._mode == "accept-edits":
             return Ruling("allow", "Accept-edits mode allows edits in the project.")
-        if await self._session.get(Sandbox).confines():
+        if not self._bans.unasked_commands and await self._session.get(Sandbox).confines():
             return Ruling("allow", "Edits in the project are allowed while a sandbox works.")
         return ask(f"{self._no_sandbox()}, so edits ask.", ["edit"], flag="--mode accept-edits")
 
@@ -182,10 +187,13 @@ class Evaluation:
         works = await self._session.get(Sandbox).confines()
         leaves = works and not self._arguments.get("sandbox", True)
         confined = works and not leaves
+        if not confined and (ban := self._bans.leaving_sandbox):
+            return Ruling("deny", f"{ban} forbids commands outside the sandbox.")
         guards_files = any(
             r.effect == "deny" and r.tool in ("edit", "write") for r in self._access.rules
         )
         restricted = any(rule.effect != "allow" for rule in self._rules) or guards_files
+        restricted = restricted or bool(self._bans.unasked_commands)
         sandboxed = Ruling("allow", "It runs in the sandbox.")
         read_only = self._mode == "plan" or self._workspace.read_only
         if confined and not (restricted or read_only or self._thorough):
@@ -212,6 +220,12 @@ class Evaluation:
             return ask("This types into a job outside the sandbox.", [], flag="--mode yolo")
         if not confined:
             return self._unconfined(call, leaves)
+        if self._bans.unasked_commands and self._mode != "plan":
+            if self._mode == "accept-edits":
+                self._rules += (
+                    parse_rule(rule, "allow", "accept-edits") for rule in _FILE_COMMANDS
+                )
+            return self._unconfined(call, leaves=False)
         rules = call.allowed_by(self._rules) if self._thorough else None
         return _allowed(rules) if rules else sandboxed
 
@@ -257,6 +271,8 @@ class Evaluation:
         return ask(f"{self._no_sandbox()}, so commands ask.", always, flag=flag)
 
     def _no_sandbox(self) -> str:
+        if origin := self._bans.unasked_commands:
+            return f"By {origin}, only what a rule allows runs unasked"
         if not self._session.get(Sandbox).enabled:
             return "The sandbox is turned off in the settings"
         return "No sandbox works on this machine (`treadle doctor` says why)"

@@ -1,0 +1,1 @@
+"""Reading Claude Code's files: its settings, its policy and its plugins."""
