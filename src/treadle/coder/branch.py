@@ -15,7 +15,7 @@ from treadle.coder.worktrees.git import Git
 from treadle.errors import TreadleError
 from treadle.llm.text import escape_surrogates
 
-__all__ = ["BranchChanges", "branch_changes"]
+__all__ = ["BranchChanges", "branch_changes", "read_lines"]
 
 MAX_FILES = 500
 _MAIN_BRANCHES = ("origin/HEAD", "main", "master", "trunk")
@@ -66,6 +66,19 @@ async def branch_changes(project: Project, root: Path) -> BranchChanges:
             diff = replace(diff, note=diff.note or f"mode changed from {before} to {after}")
         files.append(diff)
     return BranchChanges(escape_surrogates(name), files, max(len(modes) - MAX_FILES, 0))
+
+
+def read_lines(root: Path, path: str) -> list[str]:
+    """A text file's lines, as a diff shows them. Raises `TreadleError` for anything else."""
+    file = Path(os.path.normpath(root / path))
+    try:
+        content = _content(file) if file.is_relative_to(root) else None
+    except (OSError, ValueError) as error:
+        raise TreadleError(f"cannot read {path}: {error}") from error
+    diff = compare_file(path, None, content)
+    if content is None or diff.note:
+        raise TreadleError(f"cannot show {path}: it is {diff.note or 'not a file in the project'}")
+    return [line[1:] for hunk in diff.hunks for line in hunk.lines if line.startswith("+")]
 
 
 async def _fork_point(git: Git, branches: tuple[str, ...]) -> tuple[str, str]:

@@ -9,8 +9,11 @@ from typing import Any
 import msgspec
 
 from treadle import __version__
-from treadle.coder.session import SessionChanged
+from treadle.coder.best_of import RaceChanged
+from treadle.coder.follow_ups import QueueChanged
+from treadle.coder.session import FooterChanged, SessionChanged
 from treadle.coder.undo import FilesChanged
+from treadle.coder.undo.report import FilesRestored
 from treadle.coder.until.checked_turn import AttemptEnd
 from treadle.llm import Event, Json
 from treadle.runner import events
@@ -24,7 +27,8 @@ from treadle.server.routes.stream import EventStream
 
 _EVENTS = [
     *(getattr(events, name) for name in events.__all__ if getattr(events, name) is not Event),
-    *(SessionChanged, FilesChanged, AttemptEnd, PermissionResolved, SessionClosed, Gap),
+    *(SessionChanged, FooterChanged, QueueChanged, FilesChanged, FilesRestored),
+    *(AttemptEnd, RaceChanged, PermissionResolved, SessionClosed, Gap),
 ]
 _STREAM = (
     "Each frame's data is an `Event` of the components, with `seq` and `session` added. "

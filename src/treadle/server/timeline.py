@@ -18,6 +18,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from treadle.coder.undo import FilesChanged
+from treadle.coder.undo.report import FilesRestored
 from treadle.coder.until.checked_turn import AttemptEnd
 from treadle.llm import Event, Image, Json, Message, Text, Thinking, ToolResult, ToolUse
 from treadle.llm.text import to_json
@@ -245,6 +246,8 @@ class Timeline:
                 self._keep(_check_item(event))
             case FilesChanged():
                 self._keep(Item(type="files", files=event.files, turn=event.turn))
+            case FilesRestored():
+                self._keep(Item(type="notice", tone="info", text=event.text))
             case events.Done():
                 self._void_streams()
                 self.end_calls()

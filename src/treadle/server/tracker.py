@@ -1,6 +1,7 @@
 """Following a loaded session for the people who watch it."""
 
 import asyncio
+import re
 import time
 
 from msgspec.structs import replace
@@ -8,8 +9,11 @@ from msgspec.structs import replace
 from treadle.coder import CodingSession
 from treadle.coder.best_of import RaceChanged
 from treadle.coder.parallel import Presence, current_branch
+from treadle.coder.shell import Job
 from treadle.coder.store import SessionInfo, Store, read_card
+from treadle.coder.tasks import Task
 from treadle.coder.undo import FilesChanged
+from treadle.coder.undo.report import FilesRestored
 from treadle.coder.until.checked_turn import AttemptEnd
 from treadle.llm import Event, Notice
 from treadle.review import ReviewRequest
@@ -23,6 +27,19 @@ from treadle.server.waiting import WaitingMessages
 from treadle.session.words import one_line, own_words
 
 MAX_KEYS = 200
+MAX_ADDRESSES = 5
+_LOCAL_ADDRESS = re.compile(r"(https?)://(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]):(\d{2,5})")
+
+
+def addresses_of(task: Task) -> list[str]:
+    """Where a job's servers are. The sandbox knows; without one, the job's own output may say."""
+    if not isinstance(task, Job) or task.state != "running":
+        return []
+    if task.confined or task.addresses:
+        return list(task.addresses)
+    printed = _LOCAL_ADDRESS.findall(re.sub(r"\x1b\[[\d;]*m", "", task.tail()))
+    found = (f"{scheme}://localhost:{port}" for scheme, _, port in printed)
+    return list(dict.fromkeys(found))[:MAX_ADDRESSES]
 
 
 class Tracker:
@@ -104,7 +121,7 @@ class Tracker:
     def poll(self) -> None:
         """Notice what changes with no event, such as a job that ends or starts to listen."""
         tasks = self._session.tasks
-        polled = [(task.id, task.state, list(getattr(task, "addresses", ()))) for task in tasks]
+        polled = [(task.id, task.state, addresses_of(task)) for task in tasks]
         if polled != (self._polled or []):
             self._polled = polled
             self.touch()
@@ -132,15 +149,15 @@ class Tracker:
                 states = {attempt.number: attempt.state for attempt in race.attempts}
                 passed = states.get(race.applied or 0) == "passed"
                 self._judged(race.check, None if "running" in states.values() else passed)
-            case FilesChanged() if not self._checked:
-                self.forget_check_result()
+            case FilesChanged() if self._checked:
+                pass  # the check has seen them
+            case FilesChanged() | FilesRestored() if self.check:
+                self.check = Check(self.check.command)
             case events.Done() if not event.agent:
-                self._activity = one_line(event.error or event.text)
-        self.touch(files=isinstance(event, events.ToolEnd | events.Done | RaceChanged))
-
-    def forget_check_result(self) -> None:
-        """Files have changed since the check last ran."""
-        self.check = self.check and Check(self.check.command)
+                self._activity = one_line(event.error or _opening(event.text))
+        self.touch(
+            files=isinstance(event, events.ToolEnd | events.Done | RaceChanged | FilesRestored)
+        )
 
     def remember_key(self, key: str) -> None:
         """Note that the message with this key was accepted."""
@@ -206,3 +223,8 @@ class Tracker:
         if state != self.saved:
             self.saved = state
             write_state(self._store.folder, state)
+
+
+def _opening(markdown: str) -> str:
+    """A reply's first line, without the commonest marks."""
+    return re.sub(r"^#+ |\*\*|`", "", markdown.lstrip().partition("\n")[0])

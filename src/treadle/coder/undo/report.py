@@ -30,6 +30,13 @@ class FilesChanged(Event, tag="files_changed"):
     turn: str = ""  # the scope that gives this turn's diff
 
 
+class FilesRestored(Event, tag="files_restored"):
+    """An undo, a redo or a revert changed these files. `text` is its report."""
+
+    paths: list[str]
+    text: str
+
+
 class Changes(Struct, frozen=True, kw_only=True):
     """What the agent changed and is not undone, by file and by hunk."""
 

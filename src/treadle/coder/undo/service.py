@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from treadle.coder.session import CodingSession
 from treadle.coder.tasks import Task
 from treadle.coder.turn import Proceed, Turn
-from treadle.coder.undo.report import Changes, ModelNote, UndoReport, is_hidden
+from treadle.coder.undo.report import Changes, FilesRestored, ModelNote, UndoReport, is_hidden
 from treadle.coder.undo.session_lock import SessionLock
 from treadle.errors import TreadleError, describe_error
 from treadle.llm import Event, Text, ToolUse
@@ -352,6 +352,7 @@ class Undo(Guardrail):
         report = await self._with_history(lambda past: past.restorer.with_earlier(act(past)))
         if report.changed and not dry_run:
             self._tell_model(ModelNote.of(report))
+            session.publish(FilesRestored(report.changed, report.text))
             await session.save()
         return report
 

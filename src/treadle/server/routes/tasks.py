@@ -7,6 +7,7 @@ from treadle.coder.tasks import Task
 from treadle.server import bodies
 from treadle.server.operation import SESSION, Call, Operations
 from treadle.server.refusal import RefusedError
+from treadle.server.tracker import addresses_of
 from treadle.tools import ToolError
 
 operations = Operations()
@@ -21,8 +22,7 @@ class TaskOutput(Struct):
 
 def describe_task(task: Task) -> bodies.Task:
     """A task as the routes report it."""
-    addresses = list(getattr(task, "addresses", ()))
-    return bodies.Task(task.id, task.kind, task.description, task.state, addresses)
+    return bodies.Task(task.id, task.kind, task.description, task.state, addresses_of(task))
 
 
 @operations.add("GET", f"{SESSION}/tasks", {200: bodies.Tasks})

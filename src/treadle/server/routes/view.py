@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from treadle.coder.best_of import BestOf, Race
-from treadle.coder.branch import BranchChanges, branch_changes
+from treadle.coder.branch import BranchChanges, branch_changes, read_lines
 from treadle.coder.config import Mode
 from treadle.coder.store import read_card, session_folder
 from treadle.llm import Effort
@@ -62,6 +62,14 @@ class View(Struct, kw_only=True):
     attempts: bool = False
 
 
+class FileName(Struct):
+    path: Annotated[bodies.Name, Meta(description="From the session's root")]
+
+
+class Lines(Struct):
+    lines: list[str]
+
+
 class Attempts(Struct):
     """The session's latest best-of run, and each attempt's change as a unified diff."""
 
@@ -112,6 +120,13 @@ async def get_branch(call: Call) -> BranchChanges:
     """How the session's files differ from where its branch began, whoever changed them."""
     session = call.loaded.session
     return await branch_changes(session.project, session.workspace.root)
+
+
+@operations.add("GET", f"{SESSION}/lines", {200: Lines}, FileName)
+async def get_lines(call: Call, query: FileName) -> Lines:
+    """A file as it is now, to show more of it around a hunk."""
+    root = call.loaded.session.workspace.root
+    return Lines(await asyncio.to_thread(read_lines, root, query.path))
 
 
 @operations.add("GET", f"{SESSION}/attempts", {200: Attempts})

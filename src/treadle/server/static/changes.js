@@ -3,11 +3,11 @@
 import { messageOf, sessionApi } from "./api.js";
 import { allowComments, commentBox, deleteComment, lineIn, loadComments, looksOf, reviewPrompt, showComments, whereOf } from "./comments.js";
 import { arrowKeys, button, copyButton, dialog, segments } from "./controls.js";
-import { buildChunk, diffBody } from "./diff.js";
+import { buildChunk, diffBody, widened } from "./diff.js";
 import { blank, exactly, fill, find, findAll, h, icon, loading, pre, refill } from "./dom.js";
 import { count, diffStat } from "./format.js";
 import { send } from "./outbox.js";
-import { bringBack, restore } from "./restore.js";
+import { restore } from "./restore.js";
 import { addressOf } from "./sessions.js";
 import { load, save, watch } from "./storage.js";
 
@@ -96,6 +96,7 @@ export function changesPane(id, signal) {
 
   async function read() {
     if (reading || element.hidden || !view || view.files_revision === readAt || signal.aborted) return;
+    if (changes && !view.summary.loaded) return; // reading would load a session that was just closed
     reading = true;
     const asked = scope;
     readAt = view.files_revision;
@@ -139,9 +140,24 @@ export function changesPane(id, signal) {
     const request = { scope, ids: [part.id] };
     const keep = () => sessionApi(id, "POST", "/changes/keep", request).finally(reread);
     const revert = () => restore(id, "/changes/revert", request, `Revert ${what}`, "hunks" in part).finally(reread);
-    return h("span.actions", null,
-      part.kept ? h("span.fact.good", null, icon("check"), "Kept") : button("Keep", keep, { look: "small", "aria-label": `Keep ${what}`, "data-key": null }),
-      button("Revert", revert, { look: "small", "aria-label": `Revert ${what}`, "data-key": null }));
+    /** @param {string} verb @param {() => unknown} action */
+    const verdict = (verb, action) => button(verb, action, { look: "hunks" in part ? "small" : "small quiet", "aria-label": `${verb} ${what}`, title: `${verb} ${what}` });
+    return h("span.actions", null, part.kept ? h("span.fact.good", null, icon("check"), "Kept") : verdict("Keep", keep), verdict("Revert", revert));
+  }
+
+  /** @param {FileDiff} file @param {number} gap */
+  async function widen(file, gap) {
+    const wider = widened(file, gap, (await sessionApi(id, "GET", "/lines", { path: file.path })).lines);
+    const shown = cards.get(file.path);
+    if (shown?.file !== file) return;
+    const top = scroller.scrollTop;
+    const next = card(wider);
+    shown.element.replaceWith(next);
+    cards.set(file.path, { ...shown, element: next, file: wider });
+    scroller.scrollTop = top;
+    const head = findAll(next, ".hunk-head")[gap];
+    ((head && find(head, "button")) ?? find(next, ".fold"))?.focus({ preventScroll: true });
+    showReview();
   }
 
   /** @param {FileDiff} file */
@@ -149,6 +165,7 @@ export function changesPane(id, signal) {
     const body = diffBody(file, {
       split: isSplit(),
       commentable: true,
+      onWiden: (gap) => widen(file, gap),
       hunkActions: (hunk) => file.hunks.length > 1 && verdicts(hunk, `the hunk at line ${hunk.new_start}`),
       onBuilt(chunk) {
         // Tab stops once in each hunk, and the arrow keys go on from there.
@@ -161,7 +178,7 @@ export function changesPane(id, signal) {
       fold.ariaExpanded = String(open);
     };
     const fold = button(null, () => setOpen(Boolean(body.hidden)), { look: "quiet square fold", icon: "chevron", "aria-label": `Diff of ${file.path}` });
-    setOpen(!file.kept);
+    setOpen(!file.kept || file.length !== undefined);
     allowComments(id, file, body);
     return h("div.file", { role: "group", "aria-label": file.path },
       h("div.file-head", null, fold, h("h2.path", null, exactly(file.path)), h("span.wide-only", null, copyButton(() => file.path, "Copy the path")),
@@ -212,7 +229,7 @@ export function changesPane(id, signal) {
   }
 
   function showReview() {
-    const files = changes?.files ?? [];
+    const files = [...cards.values()].map((each) => each.file);
     const comments = loadComments(id);
     const written = comments.filter((comment) => comment.text.trim()).length;
     const kept = files.filter((file) => file.kept).length;
@@ -235,12 +252,11 @@ export function changesPane(id, signal) {
     const stat = diffStat(files);
     // Any other scope is the id of one turn, from its card in the conversation.
     const scopes = scope in SCOPES ? SCOPES : { [scope]: "That turn", session: SCOPES.session, branch: SCOPES.branch };
-    refill(toolbar, [scope, layout(), written, kept, files.length, stat.textContent, changes?.base, view?.summary.worktree], () => [
+    refill(toolbar, [scope, layout(), written, kept, files.length, stat.textContent, changes?.base], () => [
       segments("Which changes", scopes, scope, (next) => (location.hash = addressOf(id, `changes/${next}`))),
       h("span.fact.grow.wide-only", null, files.length > 0 && [count(files.length, "file"), stat, kept > 0 && `· ${kept} kept`, changes?.base && exactly(`· since ${changes.base}`)]),
       h("span.wide-only", null, segments("Layout", { unified: "Unified", split: "Split" }, layout(), (next) => save("layout", next))),
       (scope === "turn" || scope === "session") && files.length > 0 && button("Undo turn", () => restore(id, "/undo", {}, "Undo the last turn").finally(reread), { icon: "undo", look: "wide-only" }),
-      view?.summary.worktree && button("Bring back", () => bringBack(id), { look: "narrow-only" }),
       button(["Send review", written > 0 && h("span.counter", null, written)], () => sendReview(id), { look: "primary pushed", "data-key": "review" }),
     ]);
   }
@@ -272,6 +288,7 @@ export function changesPane(id, signal) {
     update(next) {
       view = next;
       if (element.hidden) readAt = -1;
+      if (element.hidden && !view.summary.loaded) changes = null;
       read();
     },
   };

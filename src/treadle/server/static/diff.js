@@ -3,10 +3,12 @@
 // Rows are made a chunk at a time, as they come near the screen, so a long diff opens at once.
 
 import { api } from "./api.js";
+import { iconButton } from "./controls.js";
 import { exactly, fill, h } from "./dom.js";
 import { diffStat } from "./format.js";
 
 const CHUNK_ROWS = 80;
+const WIDEN_LINES = 30;
 const ROW_PIXELS = 20;
 /** A longer line, such as minified code, shows its start until it is asked for. */
 const MAX_LINE_CHARACTERS = 2000;
@@ -107,6 +109,7 @@ async function highlight(path, lines) {
  * @typedef {object} DiffOptions
  * @property {boolean} [split]
  * @property {(hunk: Hunk) => Child} [hunkActions]
+ * @property {(gap: number) => unknown} [onWiden] Asks for more lines before the hunk of that index, or after the last.
  * @property {boolean} [commentable] Line numbers become buttons, with `data-side` and `data-line`.
  * @property {(chunk: HTMLElement) => void} [onBuilt] Called when a chunk's rows have been made.
  */
@@ -147,11 +150,42 @@ function chunk(path, rows, { split, commentable = false, onBuilt }) {
   return element;
 }
 
+/** @param {Hunk} hunk @param {"old" | "new"} side */
+const lengthOf = (hunk, side) => hunk.lines.filter((line) => line[0] === " " || line[0] === (side === "old" ? "-" : "+")).length;
+
+/** The number of the first line after a hunk, in the new file. @param {Hunk | undefined} hunk */
+const endOf = (hunk) => (hunk ? hunk.new_start + lengthOf(hunk, "new") : 1);
+
+/**
+ * A diff with more unchanged lines in one of its gaps.
+ * @param {FileDiff} file @param {number} gap As for `onWiden`. @param {string[]} lines The file as it is now.
+ * @returns {FileDiff}
+ */
+export function widened(file, gap, lines) {
+  const current = file.hunks.flatMap(linesOf).every((line) => line.new === null || lines[line.new - 1] === line.text);
+  if (!current) throw new Error("The file has changed since this diff, so the lines around it are not known. Try Branch.");
+  const hunks = file.hunks.map((hunk) => ({ ...hunk }));
+  const [above, below] = [hunks[gap - 1], hunks[gap]];
+  const hidden = lines.slice(endOf(above) - 1, below ? below.new_start - 1 : undefined).map((line) => ` ${line}`);
+  if (above) above.lines = [...above.lines, ...hidden.splice(0, WIDEN_LINES)];
+  if (below) {
+    const more = hidden.slice(-WIDEN_LINES);
+    below.lines = [...more, ...below.lines];
+    below.old_start -= more.length;
+    below.new_start -= more.length;
+  }
+  return { ...file, hunks, length: lines.length };
+}
+
 /** A file's hunks. @param {FileDiff} file @param {DiffOptions} [options] */
 export function diffBody(file, options = {}) {
-  // A file that is all new or all gone has nothing to put beside it.
+  // A file that is all new or all gone has nothing to put beside it, and no more to show.
   const split = options.split && file.status === "modified";
-  const hunks = file.hunks.map((hunk) => {
+  const onWiden = file.status === "modified" ? options.onWiden : undefined;
+  /** @param {number} gap @param {string} label */
+  const widen = (gap, label) => onWiden && iconButton("expand", label, () => onWiden(gap));
+
+  const hunks = file.hunks.map((hunk, index) => {
     const lines = linesOf(hunk);
     const pairs = pairUp(lines);
     const rows = split ? pairs : lines.map((line) => [line]);
@@ -159,11 +193,18 @@ export function diffBody(file, options = {}) {
     for (let start = 0; start < rows.length; start += CHUNK_ROWS) {
       chunks.push(chunk(file.path, rows.slice(start, start + CHUNK_ROWS), { ...options, split }));
     }
-    const length = (/** @type {"old" | "new"} */ side) => lines.filter((line) => line[side] !== null).length;
-    const range = `@@ -${hunk.old_start},${length("old")} +${hunk.new_start},${length("new")} @@`;
-    return h("div.hunk", null, h("div.hunk-head", null, h("span.mono.grow", null, range), options.hunkActions?.(hunk)), chunks);
+    const range = `@@ -${hunk.old_start},${lengthOf(hunk, "old")} +${hunk.new_start},${lengthOf(hunk, "new")} @@`;
+    const hasGap = hunk.new_start > endOf(file.hunks[index - 1]);
+    const head = h("div.hunk-head", null, hasGap && widen(index, `Show more lines above line ${hunk.new_start}`), h("span.grow.clipped", null, range), options.hunkActions?.(hunk));
+    return h("div.hunk", null, head, chunks);
   });
-  return h("div.diff", null, file.note && h("p.diff-note", null, exactly(file.note)), hunks);
+  // A hunk ends with three unchanged lines unless the file ends first.
+  const last = file.hunks.at(-1);
+  const goesOn = last && last.lines.slice(-3).every((line) => line[0] === " ") && endOf(last) <= (file.length ?? Infinity);
+  return h("div.diff", null,
+    file.note && h("p.diff-note", null, exactly(file.note)),
+    hunks,
+    goesOn && onWiden && h("div.hunk-head", null, widen(file.hunks.length, "Show more lines below")));
 }
 
 /** A file's diff under its name, to be read and not acted on. @param {FileDiff} file */
@@ -181,9 +222,13 @@ export function unifiedDiff(text) {
   for (let index = 0; index < lines.length; index++) {
     const line = lines[index];
     const range = line.match(/^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@/);
-    if (line.startsWith("--- ") && lines[index + 1]?.startsWith("+++ ")) {
+    const inHeader = file !== null && parts.at(-1) === file && file.hunks.length === 0;
+    if (line.startsWith("diff --git ")) {
+      parts.push((file = { path: line.replace(/^.*? "?b\/|"$/g, ""), status: "modified", hunks: [] }));
+    } else if (line.startsWith("--- ") && lines[index + 1]?.startsWith("+++ ")) {
       const name = [lines[++index], line].map((each) => each.slice(4)).find((each) => each !== "/dev/null") ?? "";
-      parts.push((file = { path: name.replace(/^[ab]\//, ""), status: "modified", added: 0, removed: 0, hunks: [] }));
+      if (!inHeader || !file) parts.push((file = { path: "", status: "modified", hunks: [] }));
+      file.path = name.replace(/^[ab]\/|\t$/g, "");
     } else if (range && file) {
       /** @type {Hunk} */
       const hunk = { old_start: Number(range[1]), new_start: Number(range[3]), lines: [] };
@@ -197,7 +242,9 @@ export function unifiedDiff(text) {
         if (sign === "-") file.removed = (file.removed ?? 0) + 1;
       }
       file.hunks.push(hunk);
-    } else if (!/^(diff --git |index [0-9a-f]+\.\.)/.test(line)) {
+    } else if (inHeader && file && line) {
+      if (!/^(index |(new|deleted) file mode 100644)/.test(line)) file.note = [file.note, line].filter(Boolean).join(", ");
+    } else {
       const last = parts.at(-1);
       if (Array.isArray(last)) last.push(line);
       else if (line) parts.push([line]);

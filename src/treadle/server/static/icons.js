@@ -21,6 +21,7 @@ export const ICONS = {
   done: `${RING}M5.25 8.25l2 2 3.5-4`,
   down: "M8 3v10M4 9l4 4 4-4",
   edit: "m11 2.25 2.75 2.75-8.25 8.25-3.5.750.75-3.5Z",
+  expand: "M5 5l3-3 3 3M5 11l3 3 3-3M2.5 8h2M7 8h2M11.5 8h2",
   failed: `${RING}M6 6l4 4M10 6l-4 4`,
   file: `${SHEET}M9 2v3.5h3.5`,
   folder: "M1.75 3.25h4.5l1.5 1.75h6.5v8H1.75Z",

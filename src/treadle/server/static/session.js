@@ -87,6 +87,8 @@ function actions({ summary, tasks }) {
   return () => [
     ["Rename", "edit", rename],
     ["Set the check", "check", setCheck],
+    ["Change the model", "agent", () => runCommand(id, "model")],
+    summary.worktree && ["Bring work back", "back", () => bringBack(id)],
     ["Fork", "branch", fork],
     ["Undo the last turn", "undo", () => restore(id, "/undo", {}, "Undo the last turn")],
     ["Redo", "redo", () => restore(id, "/redo", {}, "Redo")],

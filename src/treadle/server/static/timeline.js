@@ -24,7 +24,7 @@ const detailsOf = (id, item) => api("GET", `/sessions/${id}/view/${item.index}`)
 /** One line about a call. @param {Call} call */
 function callLine(call) {
   const failed = call.state === "error" ? (call.exit_code ? `Exit ${call.exit_code}` : "Failed") : null;
-  const remark = { pending: "Not started", denied: "Denied", interrupted: "Interrupted" }[/** @type {string} */ (call.state)];
+  const remark = { pending: "Not run yet", denied: "Denied", interrupted: "Interrupted" }[/** @type {string} */ (call.state)];
   return [
     icon(call.state === "running" ? "spinner" : (KIND_ICONS[call.kind] ?? "tool")),
     h("strong", null, exactly(call.title)),

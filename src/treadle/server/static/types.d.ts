@@ -174,6 +174,8 @@ interface Hunk {
 interface FileDiff extends FileChange {
   id?: string;
   hunks: Hunk[];
+  /** Of the file, in lines, once that is known. */
+  length?: number;
   note?: string;
   kept?: boolean;
   uncertain?: string;
