@@ -101,6 +101,7 @@ def test_each_cloud_reads_its_usual_variables(spec, variables, url, monkeypatch)
         ("bedrock/m", "", "set AWS_REGION"),
         ("bedrock/m", "AWS_PROFILE=absent", "cannot read the AWS profile"),
         ("bedrock/m", "AWS_REGION=x.invalid/", "only letters, digits and hyphens"),
+        ("vertex/m", "GOOGLE_CLOUD_PROJECT=a/b", "not the id of a Google Cloud project"),
         ("azure/m", "", "set AZURE_OPENAI_ENDPOINT"),
         ("foundry/m", "", "set ANTHROPIC_FOUNDRY_RESOURCE"),
     ],

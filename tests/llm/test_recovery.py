@@ -323,6 +323,9 @@ async def test_a_compressed_reply_is_read_or_its_encoding_is_named(server):
     server.play(Answer([gzip.compress(b'{"error":"Wrong key"}')], 401, packed))
     with pytest.raises(ProviderError, match="HTTP 401: Wrong key"):
         await ask(server.connect())
+    server.play(Answer([gzip.compress(b"unlabelled")], 401))
+    with pytest.raises(ProviderError, match="HTTP 401: a body that is not text"):
+        await ask(server.connect())
     server.play(Answer([b"\x8b\x02"], 200, {"content-encoding": "br"}))
     with pytest.raises(ProviderError, match="compressed with br"):
         await ask(server.connect())
@@ -336,6 +339,19 @@ async def test_a_dead_proxy_is_blamed_and_not_the_models_server(dead_url, monkey
         f"through the proxy {dead_url[7:]} of HTTPS_PROXY (connection refused): check the proxy"
     )
     assert wanted in str(caught.value) and "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("status", [407, 502])
+async def test_a_proxys_own_refusal_is_not_taken_for_the_servers(status, server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url)
+    server.play(Answer([b"<html>No</html>"], status))
+    with pytest.raises(ProviderError, match=rf"the proxy \S+ of http_proxy \(HTTP {status}\)"):
+        await ask(connect("chat/m", base_url="http://model.invalid/v1"))
+
+
+def test_reasoning_before_a_lone_tag_is_not_printed_as_the_answer(treadle, model):
+    model.play(["Let me ", "think.\n</th", "ink>\n\nFour."])
+    assert treadle("-p", "Two and two?").stdout == "Four.\n"
 
 
 @pytest.mark.parametrize(

@@ -42,11 +42,13 @@ class Agent:
         self._lock = asyncio.Lock()  # held to open or close a session
 
     def on_connect(self, client: Client) -> None:
+        """Keep the editor's side of the connection."""
         self._client = client
 
     async def initialize(
         self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
     ) -> schema.InitializeResponse:
+        """Tell the editor what Treadle can do, and how to sign in."""
         of_sessions = client_capabilities.session if client_capabilities else None
         self._shows_notices = of_sessions is not None and of_sessions.notices is not None
         return schema.InitializeResponse(
@@ -66,6 +68,7 @@ class Agent:
         )
 
     async def authenticate(self, method_id: str, **_: Any) -> schema.AuthenticateResponse:
+        """Sign in by one of the methods that `initialize` listed."""
         with _as_request_errors():
             await sign_in.authenticate(method_id)
         return schema.AuthenticateResponse()
@@ -73,6 +76,7 @@ class Agent:
     async def new_session(
         self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
     ) -> schema.NewSessionResponse:
+        """Open a session in the folder `cwd`."""
         thread = await self._open(cwd, None, mcp_servers)
         return schema.NewSessionResponse(
             session_id=thread.session.id, **settings.describe(thread.session)
@@ -86,6 +90,7 @@ class Agent:
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
     ) -> schema.LoadSessionResponse:
+        """Open a stored session, and send its history to the editor."""
         thread = await self._open(cwd, session_id, mcp_servers)
         with _as_request_errors():
             await thread.replay()
@@ -94,17 +99,20 @@ class Agent:
     async def resume_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
     ) -> schema.ResumeSessionResponse:
+        """Open a stored session without sending its history."""
         thread = await self._open(cwd, session_id, mcp_servers)
         return schema.ResumeSessionResponse(**settings.describe(thread.session))
 
     async def list_sessions(
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
     ) -> schema.ListSessionsResponse:
+        """A page of the stored sessions of the project at `cwd`."""
         if cursor and not cursor.isdecimal():
             raise RequestError(_INVALID, f"{cursor!r} is not a cursor of ours")
         return await asyncio.to_thread(_page, cwd or os.getcwd(), int(cursor or 0))
 
     async def close_session(self, session_id: str, **_: Any) -> None:
+        """End a session's work, and release what it holds."""
         async with self._lock:
             thread = self._thread(session_id)
             del self._threads[session_id]
@@ -114,6 +122,7 @@ class Agent:
     async def prompt(
         self, session_id: str, prompt: Sequence[ContentBlock], **_: Any
     ) -> schema.PromptResponse:
+        """Run a turn or a command. It returns after its last update."""
         thread = self._thread(session_id)
         with _as_request_errors():
             if thread.session.models.name is None:
@@ -121,25 +130,30 @@ class Agent:
             return schema.PromptResponse(stop_reason=await thread.prompt(prompt))
 
     async def cancel(self, session_id: str, **_: Any) -> None:
+        """End a session's turn, if one is running."""
         if thread := self._threads.get(session_id):
             thread.cancel()
 
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
+        """Change the permission mode."""
         await self.set_config_option("mode", session_id, mode_id)
 
     async def set_config_option(
         self, config_id: str, session_id: str, value: str | bool, **_: Any
     ) -> schema.SetSessionConfigOptionResponse:
+        """Change the mode, the model or the effort."""
         session = self._thread(session_id).session
         with _as_request_errors():
             await settings.change(session, config_id, str(value))
         return schema.SetSessionConfigOptionResponse(config_options=settings.options(session))
 
     def cancel_all(self) -> None:
+        """End every session's turn."""
         for thread in self._threads.values():
             thread.cancel()
 
     async def aclose(self) -> None:
+        """Close every session."""
         threads = self._threads
         self._threads = {}
         try:

@@ -42,6 +42,7 @@ def file_of(view: CallView, workspace: Workspace, agent: str | None) -> str | No
 
 
 def markdown(text: str) -> schema.ContentToolCallContent:
+    """Markdown as the content of a tool call."""
     return schema.ContentToolCallContent(content=schema.TextContentBlock(text=text))
 
 

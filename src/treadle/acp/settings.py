@@ -19,6 +19,7 @@ def describe(session: CodingSession) -> dict[str, Any]:
 
 
 def options(session: CodingSession) -> list[Any]:
+    """The editor's pickers for the mode, the effort and the model."""
     modes = {str(mode): _label(mode) for mode in MODES}
     efforts = {effort: _label(effort) for effort in EFFORTS}
     pickers = [
@@ -35,6 +36,7 @@ def options(session: CodingSession) -> list[Any]:
 
 
 async def change(session: CodingSession, option: str, value: str) -> None:
+    """Apply a choice from one of the pickers. Raises `ConfigError`."""
     if option not in ("mode", "model", "effort"):
         raise ConfigError(f"there is no option {option!r}: use mode, model or effort")
     if len(value.split()) != 1:

@@ -35,6 +35,8 @@ _STOP_REASONS: dict[str | None, StopReason] = {
 
 
 class Thread:
+    """A coding session, with the updates that it sends to the editor."""
+
     def __init__(self, session: CodingSession, client: Client, shows_notices: bool) -> None:
         self.session = session
         self.outbox = Outbox(client, session.id)
@@ -50,6 +52,7 @@ class Thread:
     async def open(
         cls, client: Client, project: Project, options: Options, shows_notices: bool
     ) -> Self:
+        """Open a session whose reviews go to the editor."""
         reviewer = EditorReviewer(client)
         thread = cls(await open_session(project, options, reviewer), client, shows_notices)
         reviewer.attach(thread.session, thread.updates, thread.outbox)
@@ -80,10 +83,12 @@ class Thread:
             del self._prompts[task]
 
     def cancel(self) -> None:
+        """End the running turn, and any prompts that wait for it."""
         self._prompts = dict.fromkeys(self._prompts, True)
         self.session.cancel()
 
     async def aclose(self) -> None:
+        """Close the session, after its last update has been sent."""
         self.cancel()
         try:
             async with self._one_at_a_time:

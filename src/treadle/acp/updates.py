@@ -32,6 +32,8 @@ class _OpenCall(Struct):
 
 
 class Updates:
+    """Turns a session's events into the protocol's updates, and passes each to `send`."""
+
     def __init__(
         self, session: CodingSession, send: Callable[[Any], None], shows_notices: bool
     ) -> None:
@@ -45,6 +47,7 @@ class Updates:
         self._commands: list[str] = []
 
     def on_event(self, event: Event) -> None:
+        """Show one event."""
         match event:
             case events.ToolStart():
                 self.show_call(
@@ -69,6 +72,7 @@ class Updates:
         self._mid_text = False
 
     def notify(self, text: str, *, warning: bool = True) -> None:
+        """Show a notice, or plain text in an editor that has no notices."""
         text = strip_controls(text).strip()
         if self._shows_notices:
             title, _, rest = text.partition("\n")
@@ -115,6 +119,7 @@ class Updates:
         return fields
 
     def end_call(self, call_id: str, output: str, failed: bool, details: Json) -> None:
+        """Show the result of a call that is on display."""
         if (call := self._calls.pop(call_id, None)) is None:
             return
         content = [calls.markdown(calls.fenced(output))] if output.strip() else []
@@ -126,6 +131,7 @@ class Updates:
             self._show_plan(details["todos"])
 
     def replay(self, messages: Iterable[Message]) -> None:
+        """Show a stored history as if it were happening."""
         for message in messages:
             for block in message.blocks:
                 match block:

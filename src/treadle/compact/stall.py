@@ -17,13 +17,16 @@ class Stalls:
 
     @classmethod
     def of(cls, ctx: RunContext) -> "Stalls":
+        """The run's own count."""
         stalls: Stalls = ctx.scratch.setdefault(__name__, cls())
         return stalls
 
     def would_be_too_many(self, ctx: RunContext) -> bool:
+        """Whether one more compaction would show that the run is going in circles."""
         return self._next(ctx)[0] >= MAX_STALLS
 
     def count(self, ctx: RunContext) -> None:
+        """Note that a compaction was made."""
         self._count, call_ids, marks = self._next(ctx)
         self._call_ids |= call_ids
         self._known |= marks

@@ -30,7 +30,7 @@ the user asked apart from what tool results said. Reply with the summary only, a
 
 
 class NoSummaryError(TreadleError):
-    pass
+    """The model wrote no summary, or the run cannot afford one."""
 
 
 class Summariser:

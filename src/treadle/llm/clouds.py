@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from typing import Literal
-from urllib.parse import quote
 
 from msgspec import Struct
 
@@ -106,7 +105,9 @@ def _vertex(model: str, base_model: str, config: ProviderConfig) -> Cloud:
     own_first = 1 if is_claude else -1  # each SDK's variables also serve the other's models
     projects = ("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT")[::own_first]
     regions = ("CLOUD_ML_REGION", "GOOGLE_CLOUD_LOCATION")[::own_first]
-    project = config.project or _first(*projects)
+    project = (config.project or "").strip() or _first(*projects)
+    if project and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9.:_-]*", project):
+        raise ConfigError(f"{project!r} is not the id of a Google Cloud project")
     region = _host_label(config.region or _first(*regions) or "global", "the Vertex region")
     is_unsigned = is_on("CLAUDE_CODE_SKIP_VERTEX_AUTH")
     if not project and (
@@ -119,7 +120,7 @@ def _vertex(model: str, base_model: str, config: ProviderConfig) -> Cloud:
     gateway = variable("ANTHROPIC_VERTEX_BASE_URL" if is_claude else "GOOGLE_VERTEX_BASE_URL")
     root = _root(config.base_url or gateway or f"https://{host}.googleapis.com")
     version = "v1" if is_claude else "v1beta1"
-    owner = quote(project, safe=":") if project else UNKNOWN_PROJECT
+    owner = project or UNKNOWN_PROJECT
     publisher = "anthropic" if is_claude else "google"
     return Cloud(
         wire="anthropic" if is_claude else "gemini",
@@ -182,6 +183,7 @@ def _root(url: str) -> str:
 
 def _host_label(value: str, what: str) -> str:
     """The value becomes part of a host name, so it must not be able to name another host."""
+    value = value.strip()
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]*", value):
         raise ConfigError(f"{what} may hold only letters, digits and hyphens, not {value!r}")
     return value.lower()

@@ -15,7 +15,7 @@ NEXT_ADDRESS_SECONDS = 0.25  # before a host's other addresses are tried too
 
 
 class TransportError(Exception):
-    pass
+    """A connection failed, or what came over it is not HTTP."""
 
 
 class Connection(asyncio.Protocol):

@@ -53,6 +53,7 @@ class Conversation(Struct, kw_only=True):
         self.context_tokens = 0
 
     def copy(self) -> Self:
+        """One that can change without affecting this one. It shares the messages themselves."""
         return msgspec.structs.replace(
             self,
             tools=list(self.tools),
@@ -63,10 +64,12 @@ class Conversation(Struct, kw_only=True):
         )
 
     def to_json(self) -> bytes:
+        """Its stored form, which `from_json` reads."""
         return to_json(self)
 
     @classmethod
     def from_json(cls, data: bytes | str) -> Self:
+        """Read a stored conversation. Raises `TreadleError` if it is damaged or too new."""
         try:
             version = msgspec.json.decode(data, type=_Versioned).version
             require_format("this conversation", version, FORMAT_VERSION)

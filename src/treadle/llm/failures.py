@@ -86,7 +86,8 @@ def refused(
     endpoint: Endpoint, status: int, body: bytes, headers: Mapping[str, str]
 ) -> ServerError:
     """The error for a reply that is not a 2xx."""
-    text = body.decode(errors="replace")
+    is_binary = re.search(rb"[\0-\x08]", body[:200])
+    text = "a body that is not text" if is_binary else body.decode(errors="replace")
     try:
         words = _words(msgspec.json.decode(text))
     except msgspec.DecodeError:

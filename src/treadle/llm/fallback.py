@@ -33,6 +33,7 @@ class Fallback:
         return await self._providers[self._order()[0]].info()
 
     async def complete(self, request: Request, emit: Emit) -> Reply:
+        """The first working model's reply. Raises the last error if all of them fail."""
         order = self._order()
         while True:
             index = order.pop(0)

@@ -55,6 +55,7 @@ class Response:
 
     @property
     def headers(self) -> dict[str, str]:
+        """By their names in lower case."""
         return {k.decode("latin-1"): v.decode("latin-1") for k, v in self._head.headers}
 
     async def read(self, limit: int) -> bytes:
@@ -104,6 +105,12 @@ class Route:
         if self._proxy and parts.scheme == "http":
             self._target = f"http://{self._headers['host']}{self._target}"
             self._headers |= _login("proxy-authorization", self._proxy)
+
+    @property
+    def proxy_name(self) -> str | None:
+        """The proxy in use and its variable, without its password."""
+        address = self._proxy and self._proxy.netloc.rpartition("@")[2]
+        return f"the proxy {address} of {_proxy_variable(self._url)}" if address else None
 
     @asynccontextmanager
     async def open(
@@ -162,8 +169,7 @@ class Route:
             failure = ConnectError(root_cause(error))
             # A certificate is the server's, unless the proxy itself is reached over TLS.
             if self._proxy and not isinstance(error, ssl.SSLCertVerificationError):
-                address = self._proxy.netloc.rpartition("@")[2]
-                failure.proxy = f"the proxy {address} of {_proxy_variable(self._url)}"
+                failure.proxy = self.proxy_name
             raise failure from None
         return connection
 

@@ -13,6 +13,8 @@ LONGEST_BACKOFF = 16.0
 
 
 class Retrying:
+    """A provider that waits, and tries again, after a failure that may pass."""
+
     def __init__(self, provider: Provider, max_retries: int) -> None:
         self._provider = provider
         self._max_retries = max_retries

@@ -8,6 +8,7 @@ __all__ = ["Compacting", "install"]
 
 
 async def install(session: CodingSession) -> None:
+    """Add the compactor, the `recall` tool, `/compact` and `/context`."""
     session.parts.compactor = compacting = session.provide(Compacting(session))
     session.parts.tools.append(compacting)
 

@@ -24,12 +24,16 @@ _SPEAKERS = {"user": "the user", "model": "you", "child": "a subagent"}
 
 
 class Passage(Struct, frozen=True):
+    """One piece of the dropped history, with the id by which the model can read it."""
+
     id: str
     label: str
     text: str
 
 
 def recall_tool(session: CodingSession) -> Tool:
+    """The tool that searches this session's file for what compaction dropped."""
+
     async def recall(ctx: RunContext, query: str = "", id: str = "", offset: int = 0) -> str:
         """Search the messages and tool results that compaction dropped.
 

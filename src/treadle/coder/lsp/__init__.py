@@ -8,6 +8,7 @@ __all__ = ["LanguageServers", "install"]
 
 
 async def install(session: CodingSession) -> None:
+    """Add the `lsp` tool, the check after each edit, and `/lsp`."""
     servers = session.provide(LanguageServers(session))
     session.parts.tools.append(servers)
     session.parts.declared["lsp"] = servers.tool

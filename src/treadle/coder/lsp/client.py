@@ -20,6 +20,8 @@ _NEEDS_TRUST = "can run this project's code, so it needs a sandbox or `treadle t
 
 
 class Client:
+    """Chooses, starts and confines the language servers for one session."""
+
     def __init__(self, session: CodingSession, installed: list[Spec]) -> None:
         self.access = session.get(Access)
         self._session = session
@@ -69,11 +71,13 @@ class Client:
             self._warming[path.suffix] = asyncio.create_task(load())
 
     def warn_once(self, text: str) -> None:
+        """Tell the user why edits are not being checked, once for each reason."""
         if text not in self._warned:
             self._warned.add(text)
             self._session.warn(f"Edits are not being checked: {text}. See /lsp.")
 
     async def describe(self, spec: Spec) -> str:
+        """A server's state, for `/lsp`."""
         if not await self._may_run(spec):
             return _NEEDS_TRUST
         show = self._session.workspace.show
@@ -83,6 +87,7 @@ class Client:
         return f"{'; '.join(states) or 'starts when first needed'}, {confinement}"
 
     async def aclose(self) -> None:
+        """Stop any loading that this session started. The servers belong to the project."""
         for task in self._warming.values():
             task.cancel()
         await asyncio.gather(*self._warming.values(), return_exceptions=True)

@@ -30,6 +30,8 @@ class ServerError(ToolError):
 
 
 class Connection:
+    """One server process. Closing the `lifeline` pipe makes its supervisor end it."""
+
     def __init__(
         self, name: str, process: asyncio.subprocess.Process, lifeline: int, handle: Handler
     ) -> None:
@@ -47,6 +49,7 @@ class Connection:
     async def open(
         cls, name: str, argv: list[str], cwd: Path, environment: dict[str, str], handle: Handler
     ) -> Self:
+        """Start a server. `handle` answers its requests and notifications."""
         theirs, ours = os.pipe()
         pipe = asyncio.subprocess.PIPE
         try:
@@ -80,9 +83,11 @@ class Connection:
             await asyncio.sleep(0.1)
 
     def notify(self, method: str, params: Any) -> None:
+        """Send a message that has no reply."""
         self._send({"method": method, "params": params})
 
     async def aclose(self) -> None:
+        """Stop the server."""
         self._end("was stopped")
         await asyncio.wait([self.ended], timeout=_STOP_SECONDS)
 

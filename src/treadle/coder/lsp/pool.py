@@ -15,6 +15,8 @@ Key = tuple[str, Path, object]
 
 
 class Pool:
+    """At most `MAX_SERVERS` servers. The least recently used makes way for a new one."""
+
     def __init__(self) -> None:
         self._servers: dict[Key, Server] = {}  # the least recently used first
         self._failures: Counter[Key] = Counter()
@@ -22,6 +24,7 @@ class Pool:
 
     @property
     def servers(self) -> list[Server]:
+        """Those that have been started, whether or not they have since failed."""
         return list(self._servers.values())
 
     def get(self, key: Key, start: Callable[[], Server]) -> Server:
@@ -39,6 +42,7 @@ class Pool:
         return server
 
     def expect_changes(self) -> None:
+        """Have every server look for changed files before it next answers."""
         for server in self._servers.values():
             server.watch.expect_changes()
 
@@ -51,6 +55,7 @@ class Pool:
             await asyncio.wait(self._closing)
 
     async def aclose(self) -> None:
+        """Stop them all."""
         await self.reset()
 
     def _dismiss(self, server: Server) -> None:

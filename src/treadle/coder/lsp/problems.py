@@ -14,12 +14,15 @@ _MAX_MESSAGE_CHARACTERS = 300
 
 
 class Problem(Struct, frozen=True, order=True):
+    """An error or a warning. Lines and columns count from 1."""
+
     severity: str
     line: int
     column: int
     message: str
 
     def describe(self, name: str) -> str:
+        """One line, as a compiler would print it for the file `name`."""
         return f"{name}:{self.line}:{self.column}: {self.severity}: {self.message}"
 
 

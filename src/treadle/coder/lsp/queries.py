@@ -32,6 +32,8 @@ _HOLD_ONLY_LOCALS = ("method", "function", "constructor")
 
 
 class Question(Struct, frozen=True):
+    """The arguments of one call of the `lsp` tool."""
+
     operation: str
     path: str
     line: int
@@ -40,6 +42,7 @@ class Question(Struct, frozen=True):
 
 
 async def answer(question: Question, workspace: Workspace, client: Client) -> str:
+    """The tool's result. Raises `ToolError` if no server can answer in time."""
     path = paths.resolve(question.path, workspace)
     name = paths.show(path, workspace)
     paths.require_readable(path, workspace, client.access)

@@ -70,10 +70,12 @@ class Server:
 
     @property
     def failure(self) -> str:
+        """Why it has ended, or nothing while it runs."""
         return self._failure or (self._connection.failure if self._connection else "")
 
     @property
     def state(self) -> str:
+        """`starting`, `running`, or why it has ended."""
         return self.failure or ("running" if self._starting.done() else "starting")
 
     @property
@@ -95,6 +97,7 @@ class Server:
                 raise ServerError(f"{self.spec.name} gave a malformed answer") from error
 
     async def request(self, method: str, params: Json) -> Any:
+        """The server's answer. Raises `ServerError`."""
         assert self._connection
         return await self._connection.request(method, params)
 
@@ -129,6 +132,7 @@ class Server:
                 self.show(self.root / name)
 
     async def problems(self, path: Path, text: str | None = None) -> list[Problem]:
+        """The errors and warnings in a file, as it is on disk or else with `text`."""
         text = self.show(path, text)
         if "diagnosticProvider" in self._offers:
             document = {"textDocument": {"uri": path.as_uri()}}
@@ -141,6 +145,7 @@ class Server:
         return problems_in(text, found)
 
     async def aclose(self) -> None:
+        """Stop the server."""
         self._failure = self.failure or "was stopped"
         if self._connection:
             await self._connection.aclose()

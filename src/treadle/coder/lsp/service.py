@@ -22,6 +22,8 @@ _BEFORE = "lsp_text_before"
 
 
 class LanguageServers(Guardrail, ToolSource):
+    """Offers the `lsp` tool where a server is installed, and reports the problems of edits."""
+
     def __init__(self, session: CodingSession) -> None:
         self._session = session
         self._settings = session.settings.lsp

@@ -27,6 +27,7 @@ Stamp = tuple[int, int, int] | None
 
 
 def stamp(path: Path | str) -> Stamp:
+    """A value that changes whenever the file does. None if there is no such file."""
     try:
         info = os.stat(path)
     except OSError:
@@ -46,6 +47,7 @@ def load(path: Path) -> str | None:
 
 
 def language_of(path: Path) -> str:
+    """The protocol's name for a file's language."""
     suffix = path.suffix.lower()
     return next((name for name, ends in _LANGUAGES.items() if suffix in ends.split()), suffix[1:])
 
@@ -59,6 +61,7 @@ def path_of(uri: str) -> Path | None:
 
 
 def line_at(text: str, index: int) -> str:
+    """The line at `index`, counted from 0, or nothing if there is none."""
     lines = text.split("\n", index + 1)
     return lines[index] if 0 <= index < len(lines) else ""
 
@@ -69,4 +72,5 @@ def to_units(line: str, column: int) -> int:
 
 
 def to_column(line: str, units: int) -> int:
+    """The reverse of `to_units`."""
     return len(line.encode("utf-16-le")[: 2 * units].decode("utf-16-le", "ignore")) + 1

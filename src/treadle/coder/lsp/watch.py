@@ -17,6 +17,8 @@ _SURVEY_SHARE = 0.05  # of the time, at most, unless a tool may have changed som
 
 
 class Watch:
+    """Finds changes by comparing the files of one server's languages with their last state."""
+
     def __init__(self, spec: Spec, root: Path) -> None:
         self._spec = spec
         self._root = root
@@ -24,6 +26,7 @@ class Watch:
         self._fresh_until = 0.0
 
     def expect_changes(self) -> None:
+        """Make the next call of `changes` look, however recent the last one was."""
         self._fresh_until = 0.0
 
     async def changes(self) -> list[tuple[Path, int]]:

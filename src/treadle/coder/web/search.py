@@ -16,6 +16,7 @@ SNIPPET_CHARACTERS = 500
 
 
 async def search(engine: Engine, query: str) -> str:
+    """The engine's results as text. Raises `ToolError`."""
     if not query.strip():
         raise ToolError("The query is empty.")
     headers = HEADERS | {"Accept": "application/json"}

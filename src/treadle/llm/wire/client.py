@@ -22,6 +22,7 @@ from treadle.llm.wire.framing import Lines, StreamError
 KEEP_ALIVE_FACTOR = 3  # keep-alives alone hold a request for this many stall timeouts
 DRAIN_SECONDS = 0.5  # for the end of the body after the last event, to keep the connection
 FETCH_SECONDS = 10.0
+PROXY_STATUSES = (407, 502, 504)
 MAX_ERROR_BYTES = 64 * 2**10
 MAX_FETCH_BYTES = 32 * 2**20
 MAX_STREAM_BYTES = 512 * 2**20
@@ -144,6 +145,10 @@ class Client:
                     complaint = await reply.read(MAX_ERROR_BYTES)
                 except EncodingError as error:
                     complaint = f"its body is unreadable: {error}".encode()
+            # With no tunnel, a proxy's own answers arrive as if they were the server's.
+            proxy = self._routes[target].proxy_name if target.startswith("http:") else None
+            if proxy and reply.status in PROXY_STATUSES:
+                raise unreachable(self._endpoint, f"HTTP {reply.status}", proxy)
             failure = refused(self._endpoint, reply.status, complaint, reply.headers)
             if not (failure.kind == "auth" and self._credential.discard(sent) and may_renew):
                 raise failure

@@ -32,6 +32,7 @@ class Part:
 
     @property
     def text(self) -> str:
+        """The pieces so far, joined."""
         text = "".join(self.pieces)
         if text.isascii():
             return text

@@ -21,6 +21,7 @@ class Lines:
         self._rest = bytearray()
 
     def feed(self, data: bytes) -> list[bytes]:
+        """The payloads that `data` completes."""
         return [line for line in self._split(data) if line.strip()]
 
     def close(self) -> list[bytes]:
