@@ -89,6 +89,7 @@ class SessionFile(Sink):
         return self.conversation
 
     def close(self) -> None:
+        """Release the file. If the last save failed, it is tried once more."""
         try:
             if self._behind:
                 with contextlib.suppress(TreadleError):  # it was reported when it first failed

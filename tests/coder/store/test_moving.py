@@ -1,5 +1,6 @@
 """Sessions follow their project and their user, and go only when the user says so."""
 
+import json
 import os
 import shutil
 import time
@@ -103,3 +104,14 @@ async def test_old_sessions_go_by_command_except_named_and_open_ones(treadle, pr
     assert treadle("sessions", "--delete", "").returncode == 2
     assert treadle("sessions", "--delete", new.id).returncode == 0
     assert titles(project) == {"a", "b"}
+
+
+async def test_only_the_users_own_setting_prunes(treadle, project):
+    await stored_session(project, "old", 40)
+    (project / ".treadle").mkdir()
+    (project / ".treadle/config.json").write_text(json.dumps({"sessions": {"keep_days": 1}}))
+    await stored_session(project, "recent", 20)
+    assert titles(project) == {"old", "recent"}
+    treadle.configure(sessions={"keep_days": 30})
+    await stored_session(project, "new", 0)
+    assert titles(project) == {"recent", "new"}

@@ -10,7 +10,7 @@ from treadle.coder.config.sections.compaction import CompactionSettings
 from treadle.coder.config.sections.guardrails import GuardrailSettings
 from treadle.coder.config.sections.lsp import LspSettings
 from treadle.coder.config.sections.sandbox import SandboxSettings
-from treadle.coder.config.sections.undo import UndoSettings
+from treadle.coder.config.sections.undo import SessionSettings, UndoSettings
 from treadle.coder.config.sections.web import WebSettings
 from treadle.coder.config.sections.working import MemorySettings, TerminalSettings, WorktreeSettings
 from treadle.llm import Effort, ModelConfig, ProviderConfig
@@ -18,7 +18,17 @@ from treadle.tools import Limits
 
 Mode = Literal["default", "accept-edits", "plan", "yolo"]
 #: The keys that belong to single features. Each has `tightened_by`.
-SECTIONS = ("sandbox", "lsp", "web", "undo", "compaction", "guardrails", "worktree", "memory")
+SECTIONS = (
+    "sandbox",
+    "lsp",
+    "web",
+    "undo",
+    "compaction",
+    "guardrails",
+    "worktree",
+    "memory",
+    "sessions",
+)
 
 
 class PermissionSettings(Struct, frozen=True, kw_only=True):
@@ -68,6 +78,7 @@ class Written(Struct, kw_only=True):
     lsp: LspSettings = field(default_factory=LspSettings)
     web: WebSettings = field(default_factory=WebSettings)
     undo: UndoSettings = field(default_factory=UndoSettings)
+    sessions: SessionSettings = field(default_factory=SessionSettings)
     compaction: CompactionSettings = field(default_factory=CompactionSettings)
     guardrails: GuardrailSettings = field(default_factory=GuardrailSettings)
     worktree: WorktreeSettings = field(default_factory=WorktreeSettings)

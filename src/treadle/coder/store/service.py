@@ -1,6 +1,7 @@
 """The open session's files."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import re
@@ -12,6 +13,7 @@ from treadle.coder.session import CodingSession
 from treadle.coder.store.catalog import (
     SUFFIX,
     find_session,
+    list_sessions,
     new_session_id,
     session_folder,
     session_path,
@@ -23,7 +25,7 @@ from treadle.coder.store.relocation import (
     working_directory_in,
 )
 from treadle.coder.turn import Proceed, Turn
-from treadle.errors import ConfigError
+from treadle.errors import ConfigError, TreadleError
 from treadle.llm import Conversation, Event
 from treadle.llm.text import escape_surrogates
 from treadle.runner import Result, Sink
@@ -106,7 +108,7 @@ async def open_store(session: CodingSession) -> Store:
         session.conversation = file.conversation
         session.usage = file.usage
     else:
-        file = SessionFile(session_path(root, new_session_id()))
+        file = SessionFile(_new_path(root, options.session_id))
         session.conversation.id = file.path.stem
     session.id = file.path.stem
     session.parts.wrappers.append(functools.partial(_around_turn, session))
@@ -118,6 +120,8 @@ async def _around_turn(session: CodingSession, turn: Turn, proceed: Proceed) -> 
     remember_place(session.project.root, verify=False)
     result = await proceed(turn)
     remember_place(session.project.root, verify=True)
+    if days := session.settings.sessions.keep_days:
+        await asyncio.to_thread(_prune, session, days)
     return result
 
 
@@ -138,11 +142,17 @@ def _tell_working_directory(session: CodingSession) -> None:
         f"start there. The project's root is {root}."
     )
     for folder in (Path(told), *Path(told).parents):
-        if (
-            is_vacated(folder)
-            and (left := config_dir() / f"projects/{project_key(folder)}.json").exists()
-        ):
+        left = config_dir() / f"projects/{project_key(folder)}.json"
+        if is_vacated(folder) and left.exists():
             session.warn(f"Your settings for {folder} do not apply here. They are in {left}.")
+
+
+def _prune(session: CodingSession, days: int) -> None:
+    from treadle.coder.store.pruning import delete_session, old_sessions
+
+    with contextlib.suppress(TreadleError):  # `treadle sessions --prune` says what is wrong
+        for info in old_sessions(list_sessions(session.project.root), days):
+            delete_session(info)
 
 
 def open_for_writing(path: Path) -> SessionFile:
@@ -153,10 +163,23 @@ def open_for_writing(path: Path) -> SessionFile:
         raise SessionLockedError(path, advice) from None
 
 
-def copy_session(root: Path, transcript: "Transcript", label: str = "fork") -> Path:
+def copy_session(
+    root: Path, transcript: "Transcript", label: str = "fork", session_id: str | None = None
+) -> Path:
     """`label` tells the copy from the original in lists."""
-    path = session_path(root, new_session_id())
+    path = _new_path(root, session_id)
     transcript.fork(path, id=path.stem, title=f"({label}) {transcript.title}")
+    return path
+
+
+def _new_path(root: Path, session_id: str | None) -> Path:
+    if session_id is not None and not re.fullmatch(r"[\w-]{1,100}", session_id):
+        raise ConfigError(
+            f"{session_id!r} cannot be a session's id: use letters, digits and dashes"
+        )
+    path = session_path(root, session_id or new_session_id())
+    if path.exists():
+        raise ConfigError(f"session {session_id} exists already: resume it, or give another id")
     return path
 
 
@@ -167,7 +190,7 @@ def _resume(session: CodingSession) -> SessionFile:
     source = find_session(root, session.options.resume, anywhere=session.options.fork).path
     if session.options.fork:
         original = Transcript(source)
-        file = open_for_writing(copy_session(root, original))
+        file = open_for_writing(copy_session(root, original, session_id=session.options.session_id))
         skipped = original.skipped
     else:
         file = open_for_writing(source)

@@ -246,7 +246,7 @@ class _Judge:
         rival = self._rival(path, found)
         theirs = rival > own and (own == Reach.CANNOT or self._theirs_at_the_time(path, found))
         if not theirs and possible and self._within_a_call(path, found, own):
-            contested = shared or rival >= max(own, Reach.MAY)
+            contested = shared or self._is_contested(path, found, own, rival)
             self._enter(path, found, OTHER_SESSION if contested else self._sign(path, found, own))
             return
         if not theirs:
@@ -265,6 +265,14 @@ class _Judge:
         while edits and same(edits[0].before, found.before):
             found = replace(found, before=edits.pop(0).after)
         return found, bool(edits)
+
+    def _is_contested(self, path: bytes, found: _Difference, own: Reach, rival: Reach) -> bool:
+        """Whether another session's claim on the change is as good as ours."""
+        if rival == Reach.CANNOT or rival >= own:
+            return rival != Reach.CANNOT
+        # Naming a folder says little about who wrote a file in it.
+        written = found.after and found.after.is_file and found.after.mtime >= self._start.at
+        return bool(written) and not any(f.names_exactly(path) for f in self._footprints)
 
     def _named(self, path: bytes) -> bool:
         return any(footprint.reach(path) == Reach.NAMES for footprint in self._footprints)

@@ -48,6 +48,11 @@ class Footprint:
             return Reach.NAMES
         return Reach.CANNOT if complete else Reach.MAY
 
+    def names_exactly(self, path: bytes) -> bool:
+        """Whether it names this very path as one to change, and not just a folder above it."""
+        names = path.split(b"/")
+        return any(_covers(p, b"/".join(names[-len(p) :])) for p in self._written[0])
+
     def removes(self, path: bytes) -> bool:
         """Whether the command is told to delete or move this path."""
         return any(_covers(pattern, path) for pattern in self._removed)
