@@ -36,6 +36,8 @@ def scale(data: bytes, max_side: int) -> tuple[str, bytes]:
     picture = _decode(data)
     # Saving drops the tag that says which way up a photo is.
     upright = PIL.ImageOps.exif_transpose(picture)
+    if upright.mode.startswith("I;16"):  # converting would make all but the darkest shades white
+        upright = upright.convert("I").point(lambda value: value / 256)
     small = upright.convert("RGBA" if upright.has_transparency_data else "RGB")
     small.thumbnail((max_side, max_side))
     is_photo = picture.format in ("JPEG", "MPO")

@@ -56,6 +56,8 @@ LS = {"command": "ls"}
             "grep",
             {"pattern": "(?s)a.b", "output": "files"},
         ),
+        ("grep", {"path": "src/a*/*.py"}, "grep", {"path": "src/", "glob": "./a*/*.py"}),
+        ("bash", {"command": f"apply_patch '{PATCH}'"}, "apply_patch", {"patch": PATCH}),
         ("Read", {"start_line": 5, "end_line": 7}, "read", {"offset": 5, "limit": 3}),
         ("Read", {"pages": "2-3"}, "read", {"offset": 2, "limit": 2}),
         ("WebFetch", {"url": "u", "prompt": "p"}, "web_fetch", {"url": "u"}),

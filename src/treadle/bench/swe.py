@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from treadle.bench import named_tests
 from treadle.bench.task import Check, Checkout, File, Step, Task
 from treadle.errors import ConfigError
+from treadle.json_lines import decode_text, read_records
 from treadle.llm import Json
 
 GITHUB = "https://github.com"
@@ -43,7 +43,6 @@ _FIELDS = {
     "base_commit": (r"[0-9a-fA-F]{40}", "a commit's 40 hexadecimal digits"),
     "problem_statement": (r"(?s).+", "text"),
 }
-_BETWEEN = r"(?:[\s,\ufeff\x00\x1a]|(?:#|//|```)[^\n]*)*"
 
 
 class Grading(Struct, frozen=True):
@@ -58,8 +57,8 @@ def read_instances(path: Path, grading: Grading | None) -> list[Json]:
     """From JSON Lines or a JSON list. The error names the line of each broken instance."""
     records: dict[str, Json] = {}
     problems = []
-    for line, record, problem in _records(_read(path)):
-        problem = problem or _problem(record) or (_grading_problem(record) if grading else "")
+    for line, record in read_records(_read(path), json.JSONDecoder(strict=False)):
+        problem = _problem(record) or (_grading_problem(record) if grading else "")
         name = "" if problem else record["instance_id"].strip()
         if name and records.setdefault(name.casefold(), record) is not record:
             problem = f"the instance {name} is given twice"
@@ -170,43 +169,12 @@ def _read(path: Path) -> str:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from error
     if data.startswith(b"PAR1"):
         raise ConfigError(f"{path} is Parquet: export it as JSON Lines, with `Dataset.to_json`")
-    try:
-        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8") from error
-
-
-def _records(text: str) -> Iterator[tuple[int, Any, str]]:
-    """Each value, or what is wrong with it, and its line. A list's items count as values."""
-    decoder = json.JSONDecoder(strict=False)
-    between = re.compile(_BETWEEN)
-    line = 1
-    counted = 0
-    position = 0
-    in_list = False
-    while (gap := between.match(text, position)) and (position := gap.end()) < len(text):
-        line = line + text.count("\n", counted, position)
-        counted = position
-        if text[position] == "[]"[in_list]:
-            in_list = not in_list
-            position = position + 1
-            continue
-        try:
-            record, position = decoder.raw_decode(text, position)
-        except (ValueError, RecursionError) as error:
-            why = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else ""
-            yield line, None, f"this is not a whole JSON object. {why}".strip()
-            position = text.find("\n{", position)
-            if in_list or position < 0:
-                return
-        else:
-            yield line, record, ""
-    if in_list:
-        yield line, None, "the list has no closing ]"
+    return decode_text(data, path)
 
 
 def _problem(record: Any) -> str:
+    if isinstance(record, ConfigError):
+        return str(record)
     if not isinstance(record, dict):
         return "an instance must be an object, in { and }"
     for key, (pattern, shape) in _FIELDS.items():

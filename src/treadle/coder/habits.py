@@ -184,6 +184,9 @@ def _grep(given: Json, called: str) -> None:
         given["output"] = "files"
     if given.pop("multiline", None) and isinstance(given.get("pattern"), str):
         given["pattern"] = "(?s)" + given["pattern"]
+    if isinstance(path := given.get("path"), str) and "*" in path and not given.get("glob"):
+        folder, slash, _ = path.partition("*")[0].rpartition("/")
+        given.update(path=folder + slash, glob="./" + path.removeprefix(folder + slash))
     kind = given.get("type")
     glob = given.get("glob") or "**"
     if isinstance(kind, str) and isinstance(glob, str):

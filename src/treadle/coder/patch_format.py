@@ -52,10 +52,12 @@ def with_paths(patch: str, change: Callable[[str], str]) -> str:
 
 
 def patch_in_command(command: str, cwd: str = "") -> str | None:
-    """The patch, if a command is nothing but `apply_patch` with a heredoc, perhaps after a `cd`.
+    """The patch, if a command is nothing but `apply_patch` with it quoted or in a heredoc.
 
     Its paths are made relative to where the command would have started from `cwd`.
     """
+    if quoted := re.fullmatch(rf"(?s)\s*apply_?patch\s+'({re.escape(BEGIN)}[^']*)'\s*", command):
+        return with_paths(quoted[1], lambda path: os.path.join(cwd, path))
     if "patch" not in command or not (match := re.fullmatch(_IN_A_HEREDOC, command)):
         return None
     if match["word"] in match["patch"].split("\n"):  # the heredoc ends there, and more follows

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from treadle.coder.session import CodingSession
 from treadle.review import ReviewRequest
-from treadle.runner.dispatch import ask_reviewer
+from treadle.runner import ask_reviewer
 from treadle.tools import RunContext, Tool, ToolError, ToolOutput, ToolSource, tool
 
 __all__ = ["install"]

@@ -21,7 +21,8 @@ _WHOLE_IMAGE = {
 }
 
 #: Takes an image's bytes and its kind, and raises `ToolError` if it must not reach a model.
-ImageCheck = Callable[[bytes, str], None]
+#: It may return an image to send in its place.
+ImageCheck = Callable[[bytes, str], Image | None]
 #: Takes a text and a number of characters, and returns about that much of it.
 Shorten = Callable[[str, int], str]
 
@@ -88,11 +89,12 @@ def describe_resource(resource: Json) -> str:
 def _image(encoded: str, check: ImageCheck) -> Image:
     """Its kind comes from its bytes, since a wrong media type gets a whole request rejected."""
     data = _decode(encoded.rpartition("base64,")[2])
-    if len(data) > MAX_IMAGE_BYTES:
-        raise ToolError(f"It is over the limit of {MAX_IMAGE_BYTES / 1e6} MB.")
     for kind, shape in _WHOLE_IMAGE.items():
         if re.match(shape, data, re.DOTALL):
-            check(data, kind)
+            if fitted := check(data, kind):
+                return fitted
+            if len(data) > MAX_IMAGE_BYTES:
+                raise ToolError(f"It is over the limit of {MAX_IMAGE_BYTES / 1e6} MB.")
             return Image(f"image/{kind}", base64.b64encode(data).decode())
     raise ToolError("It is not a whole PNG, JPEG, GIF or WebP image.")
 

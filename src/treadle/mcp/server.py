@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from treadle.errors import ConfigError, describe_error
-from treadle.llm.messages import Json
+from treadle.llm.messages import Image, Json
 from treadle.llm.text import clip
 from treadle.mcp import content
 from treadle.mcp.config import ServerConfig, read_entry
@@ -95,8 +95,9 @@ class McpServer:
         """Cuts a result to about `limit` characters. Override it to keep the rest somewhere."""
         return clip(text, limit)
 
-    def check_image(self, data: bytes, kind: str) -> None:
-        """Runs on each image of a known kind and size. Raise `ToolError` to leave it out."""
+    def check_image(self, data: bytes, kind: str) -> Image | None:
+        """Runs on each image. Raise `ToolError` to leave it out, or return one in its place."""
+        return None
 
     # Connecting
 

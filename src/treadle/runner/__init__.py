@@ -4,7 +4,7 @@ from treadle.lazy import lazy_exports
 from treadle.runner import events
 from treadle.runner.asking import AskBefore
 from treadle.runner.control import CancelHandle, Steering
-from treadle.runner.dispatch import dispatch_call
+from treadle.runner.dispatch import ask_reviewer, dispatch_call
 from treadle.runner.events import RunEvent, StepEvent
 from treadle.runner.guard import Guarded, guarded
 from treadle.runner.options import Prompt, RunOptions
@@ -63,6 +63,7 @@ __all__ = [
     "StepEvent",
     "Trigger",
     "Verdict",
+    "ask_reviewer",
     "dispatch_call",
     "events",
     "guarded",

@@ -19,6 +19,7 @@ from treadle.session import records
 from treadle.session.log import Log, explained
 from treadle.session.records import FORMAT_VERSION, Change, Entry, Header, Record
 from treadle.session.words import title_of
+from treadle.storage import require_format
 
 LOST = "<note>\nPart of the conversation is missing here: its record was damaged.\n</note>"
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
@@ -118,11 +119,7 @@ class Transcript:
                 yield _decode_record(piece)
 
     def _check_version(self, version: int) -> None:
-        if version > FORMAT_VERSION:
-            raise TreadleError(
-                f"{self.path} has session format {version}, but this Treadle reads up to "
-                f"{FORMAT_VERSION}: upgrade Treadle"
-            )
+        require_format(self.path, version, FORMAT_VERSION)
 
     def _rewind(self, before: int) -> None:
         end = len(self.changes)

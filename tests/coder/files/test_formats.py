@@ -120,6 +120,7 @@ async def test_a_name_typed_plainly_means_its_one_look_alike(project, real, type
     ("name", "good", "bad", "said"),
     [
         ("a.py", "def f(x):\n    return (x)\n", "def f(x):\n    return (x\n", "line 2: '(' was"),
+        ("b.py", "def f():\n    return 1\n", "def f():\n    pass\nreturn 1\n", "outside function"),
         ("a.json", '{"a": 1}', '{"a": 1,}', "JSON at line 1"),
         ("tsconfig.json", '{"a": "//",\n// note\n}', '{"a": 1\n"b": 2}', "JSON at line 2"),
         ("a.toml", "a = 1\n", "a = 1\na = 2\n", "TOML at line 2"),
@@ -130,8 +131,10 @@ async def test_a_name_typed_plainly_means_its_one_look_alike(project, real, type
 async def test_a_change_that_breaks_the_syntax_says_so(agent, name, good, bad, said):
     assert "Syntax" not in await agent.ok("write", path=name, content=good)
     assert said in await agent.ok("edit", path=name, old_string=good, new_string=bad)
-    # It may be a template, or for a newer version of the language.
-    assert "Syntax" not in await agent.ok("write", path=name, content=bad + "\n")
+    assert said in await agent.ok("write", path=name, content=bad + "\n")
+    # To one who did not break it, it may be a template, or for a newer version of the language.
+    other = agent.colleague()
+    assert "Syntax" not in await other.ok("edit", path=name, old_string=bad, new_string=bad + "\n")
     assert not (agent.root / "ran").exists()
 
 
@@ -166,3 +169,9 @@ async def test_a_file_that_a_command_printed_whole_counts_as_seen(project, comma
 
 async def test_an_absurd_path_is_refused_at_once(agent):
     assert "too long" in await agent.fails("write", path="a/" * 3000 + "f", content="x")
+
+
+async def test_a_notebook_can_be_written_as_it_is_shown(agent):
+    await agent.ok("write", path="n.ipynb", content="[cell: markdown]\n# A\n[cell: code]\nx = 1\n")
+    await agent.ok("write", path="n.ipynb", content="[cell 2: code]\nx = 2\n")
+    assert sources(agent.root / "n.ipynb") == ["x = 2"]

@@ -261,3 +261,11 @@ async def test_a_large_image_is_scaled_to_fit(agent, kind, size, noise, sent_as,
     assert (sent.format, sent.size) == (sent_as, scaled) and len(data) < 3_750_000
     assert output.images[0].media_type == f"image/{sent_as.lower()}"
     assert ("scaled to" in output.text) == (scaled != size)
+
+
+@pytest.mark.parametrize(("kind", "mode", "shade"), [("tiff", "I;16", 0x8000), ("bmp", "L", 128)])
+async def test_other_kinds_of_image_are_converted_and_keep_their_shades(agent, kind, mode, shade):
+    PIL.Image.new(mode, (4, 4), shade).save(agent.root / f"scan.{kind}")
+    [image] = (await agent("read", path=f"scan.{kind}")).images
+    assert image.media_type == "image/png"
+    assert PIL.Image.open(io.BytesIO(base64.b64decode(image.data))).getpixel((0, 0)) == (128,) * 3

@@ -1,7 +1,10 @@
 import asyncio
+import json
 import os
 import re
 from pathlib import Path
+
+import pytest
 
 from tests.coder.sandbox.harness import bwrap, eventually, pids_of, sleeper
 from tests.support.model_server import call as wire_call
@@ -259,3 +262,18 @@ async def test_typing_reaches_no_further_than_a_command_could(project):
     async with scripted_session(project, *turns, reviewer=reviewer, allow=("bash(ls)",)) as session:
         await session.prompt("Go")
     assert "outside the sandbox" in outputs(session)[1] and outputs(session)[2].startswith("Denied")
+
+
+@pytest.mark.parametrize("confined", [True, False])
+async def test_explore_can_run_commands_but_change_nothing(project, home, confined):
+    bwrap()
+    write(home / ".config/treadle/config.json", json.dumps({"sandbox": {"enabled": confined}}))
+    commands = [call("bash", command="cat README.md"), call("bash", command="sh -c 'echo >made'")]
+    commands.append(call("bash", command="touch made", sandbox=False))
+    turns = [call("task", agent="explore", prompt="Look"), commands]
+    async with scripted_session(project, *turns, mode="yolo") as session:
+        await session.prompt("Go")
+    looked, wrote, left = session.requests[2].messages[-1].results
+    assert looked.output == "# Demo" and not (project / "made").exists()
+    assert ("Read-only file system" if confined else "Denied") in wrote.output
+    assert left.output.startswith("Denied")

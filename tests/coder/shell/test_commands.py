@@ -174,3 +174,19 @@ def test_a_capture_does_not_depend_on_how_the_output_was_cut(seed, project):
     assert (shown == text) == (len(text.encode()) <= MAX_SHOWN_BYTES)
     assert pieces.save().path.read_text() == text
     assert pieces.take() == ""
+
+
+@pytest.mark.parametrize(
+    ("frame", "last"),
+    [
+        ("{n:4}\b\b\b\b", "5999"),
+        ("a {n}\nb {n}\n\x1b[1A\x1b[2K\x1b[1A\x1b[2K", ""),
+        ("a {n}\nb {n}\n\x1b[2A\x1b[J", ""),
+    ],
+)
+def test_other_ways_to_redraw_are_folded_too(project, frame, last):
+    capture = Capture(project)
+    capture.add(b"WARNING\n")
+    for n in range(6000):
+        capture.add(frame.format(n=n).encode())
+    assert capture.take() == f"WARNING\n{last}"

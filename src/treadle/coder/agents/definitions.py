@@ -50,6 +50,7 @@ class Definition(Struct, frozen=True, kw_only=True):
     isolated: bool = False
     trusted: bool = True
     ignored: tuple[str, ...] = ()  # what the file asks for in vain
+    read_only: bool = False  # its commands run against a project that they cannot change
     delegates: tuple[str, ...] = ()  # if there are any, the only agents that it may start
     skills: tuple[str, ...] = ()  # whose bodies it gets at its start
     memory: str = ""  # where it keeps notes between sessions: user, project or local
@@ -101,9 +102,10 @@ BUILT_IN = (
     Definition(name=DEFAULT_AGENT, description="any job, with all tools"),
     Definition(
         name="explore",
-        description="searches and reads code",
+        description="searches code and runs commands, read-only",
         prompt="You find things in the project, and cannot change it. Cite paths and line numbers.",
-        tools=(_READERS,),
+        tools=((*_READERS, "bash"),),
+        read_only=True,
         model="explore",
     ),
 )

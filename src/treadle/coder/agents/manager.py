@@ -159,6 +159,7 @@ class SubagentManager:
 
     async def _work(self, job: _Job, child: Child) -> Result[Any]:
         workspace = replace(job.parent.deps, agent=child.id, agent_type=job.definition.name)
+        workspace = replace(workspace, read_only=workspace.read_only or job.definition.read_only)
         with on_behalf_of(child.id):
             run = self._run_in_worktree if job.isolated else self._run
             result = await run(job, child, workspace)

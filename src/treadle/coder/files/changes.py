@@ -45,18 +45,23 @@ class _File(Struct):
 
 
 def apply_change(
-    arguments: Json, targets: dict[str, Path], workspace: Workspace, ignorance: Ignorance
+    arguments: Json,
+    targets: dict[str, Path],
+    workspace: Workspace,
+    ignorance: Ignorance,
+    broken: set[str],
 ) -> tuple[ToolOutput, dict[Path, str]]:
     """Carry out a call, whose paths lead to `targets`. It blocks, and raises `ToolError`.
 
-    Also returns a digest for each file whose whole new content the agent knows.
+    Also returns a digest for each file whose whole new content the agent knows. `broken` names the
+    files whose syntax the agent has broken, and is kept up to date.
     """
     with contextlib.ExitStack() as held:
         for lock in _locks_for(targets.values()):
             held.enter_context(lock)
         plan = _Plan(arguments, targets, workspace, ignorance)
         _save([file for file in plan.files if file.after != file.before])
-    faults = filter(None, map(_syntax_fault, plan.files))
+    faults = [fault for file in plan.files if (fault := _syntax_fault(file, broken))]
     details = {"diff": plan.diff(), "path": workspace.show(plan.files[0].path)}
     known = {f.path: digest(f.after) for f in plan.files if f.after is not None and not f.unknown}
     return ToolOutput("\n".join([*plan.summaries, *faults]), details=details), known
@@ -101,6 +106,8 @@ class _Plan:
         document = Document("") if existing is None else self._document(file)
         if existing is not None and file.unknown:
             raise ToolError(file.unknown)
+        if file.path.suffix == ".ipynb" and content.startswith("[cell"):  # as read shows them
+            content = (Notebook.parse(document.text) or Notebook.empty()).changed_to(content)
         file.after = document.encode(rewritten(document, content))
         file.unknown = None
         count = content.count("\n") + (content[-1:] not in "\n")
@@ -280,9 +287,11 @@ def _shown(path: Path, document: Document) -> str:
     return notebook.view(outputs=False) if notebook else document.view
 
 
-def _syntax_fault(file: _File) -> str | None:
+def _syntax_fault(file: _File, broken: set[str]) -> str | None:
     before = (file.moved_from or file).before
     if file.after in (None, before) or (new := decode(file.after or b"")) is None:
         return None
-    old = None if before is None else decode(before)
-    return new_fault(file.path, legible(old.view) if old else None, legible(new.view))
+    old = None if before is None or file.name in broken else decode(before)
+    fault = new_fault(file.path, legible(old.view) if old else None, legible(new.view))
+    (broken.add if fault else broken.discard)(file.name)
+    return fault

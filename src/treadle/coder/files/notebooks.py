@@ -43,6 +43,12 @@ class Notebook:
             return None
         return notebook
 
+    @classmethod
+    def empty(cls) -> Self:
+        """A notebook with no cells."""
+        data = {"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}
+        return cls(json.dumps(data, indent=1) + "\n", data)
+
     def view(self, *, outputs: bool = True) -> str:
         """Each cell's marker and source, and perhaps a short form of its outputs."""
         rows = []

@@ -66,7 +66,9 @@ def _read(path: Path, name: str, window: Window) -> tuple[ToolOutput, str | None
             size = os.fstat(file.fileno()).st_size
             whole = size <= MAX_FILE_BYTES
             data = file.read((size or MAX_FILE_BYTES) if whole else 4 * _CHUNK_BYTES) or b""
-            if is_pdf(data) or _image_kind(data):
+            # Readers allow a PDF some junk before its header.
+            late_pdf = path.suffix.lower() == ".pdf" and b"%PDF-" in data[:1024]
+            if is_pdf(data) or late_pdf or _image_kind(data):
                 if size > MAX_MEDIA_BYTES:
                     raise ToolError(f"{name} is over {MAX_MEDIA_BYTES >> 20} MiB. Use bash.")
                 return _read_media(data + file.read(), name, window), None
@@ -113,6 +115,10 @@ def _image_kind(data: bytes) -> str | None:
         return "jpeg"
     if data.startswith((b"GIF87a", b"GIF89a")) and b"\0" in data:
         return "gif"
+    if data.startswith((b"II*\0", b"MM\0*")):
+        return "tiff"
+    if data.startswith(b"BM") and data[6:10] == bytes(4) and data[15:18] == bytes(3):
+        return "bmp"
     return "webp" if data.startswith(b"RIFF") and data[8:12] == b"WEBP" else None
 
 

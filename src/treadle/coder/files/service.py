@@ -188,7 +188,13 @@ class Files:
         for target in targets.values():
             self._require_changeable(target, ctx)
         ignorance = functools.partial(why_unknown, ctx.conversation)
-        output, known = await in_thread(apply_change, arguments, targets, workspace, ignorance)
+        told = ctx.conversation.state.get("syntax", {}).get("broken", [])
+        broken = set(told)
+        output, known = await in_thread(
+            apply_change, arguments, targets, workspace, ignorance, broken
+        )
+        if broken or told:
+            ctx.state("syntax")["broken"] = sorted(broken)
         for path, digest in known.items():
             remember(ctx.conversation, path, digest)
         return output

@@ -42,7 +42,7 @@ def new_fault(path: Path, before: str | None, after: str) -> str | None:
     lines = after.split("\n")
     quoted = f"\n{number}|{lines[number - 1][:200]}" if 0 < number <= len(lines) else ""
     where = f" at line {number}" if number else ""
-    return f"Syntax error: {path.name} is now invalid {language}{where}: {problem}{quoted}"
+    return f"Syntax error: {path.name} is not valid {language}{where}: {problem}{quoted}"
 
 
 def _language_of(path: Path, text: str) -> tuple[str, Check | None]:
@@ -70,7 +70,7 @@ def _language_of(path: Path, text: str) -> tuple[str, Check | None]:
 
 def _python(text: str) -> tuple[int, str] | None:
     try:
-        ast.parse(text, _SOURCE_NAME)
+        compile(text, _SOURCE_NAME, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except SyntaxError as error:
         return error.lineno or 0, error.msg
     except ValueError as error:
@@ -107,8 +107,8 @@ def _yaml(text: str) -> tuple[int, str] | None:
     import yaml
 
     try:
-        # Only parsed: tags such as !Ref mean something to the file's own reader.
-        for _ in yaml.parse(text, yaml.SafeLoader):
+        # No value is made, since tags such as !Ref mean something to the file's own reader.
+        for _ in yaml.compose_all(text, yaml.SafeLoader):
             pass
     except yaml.MarkedYAMLError as error:
         return error.problem_mark.line + 1 if error.problem_mark else 0, str(error.problem)

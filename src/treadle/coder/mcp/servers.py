@@ -13,6 +13,7 @@ from treadle.coder.places import config_dir
 from treadle.coder.project import Project
 from treadle.coder.sandbox.keys import key_variables
 from treadle.errors import ConfigError
+from treadle.llm import Image
 from treadle.mcp import McpServer
 
 _PROJECT_VARIABLES = ("TREADLE_PROJECT_DIR", "CLAUDE_PROJECT_DIR", "workspaceFolder")
@@ -62,8 +63,8 @@ class DeclaredServer(McpServer):
     def shorten(self, text: str, limit: int) -> str:
         return shorten(text, limit, self._root)
 
-    def check_image(self, data: bytes, kind: str) -> None:
-        load_image(data, kind, "It")
+    def check_image(self, data: bytes, kind: str) -> Image:
+        return load_image(data, kind, "It").images[0]
 
 
 class ProjectServers:

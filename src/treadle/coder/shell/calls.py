@@ -17,6 +17,10 @@ from treadle.tools import RunContext, ToolError, ToolOutput
 PROMPT_SECONDS = 10  # the longest wait for a job with a terminal to answer
 _CD = r"""(?:cd|pushd)[ \t]+(?P<to>(?:[^\s;&|()<>'"]|'[^']*'|"[^"]*")++)"""
 _CD_FORGOTTEN = "Each command gets a new shell, so cd does not last. Pass cwd, or cd each time."
+_ENDS_BY_SETTING = (
+    r"(?:\A|[;\n]|&&)[ \t]*(?:export [^;&|\n]+|(?:source|\.) \S*activate|conda activate \S+)\s*\Z"
+)
+_SETTING_FORGOTTEN = "Each command gets a new shell, so that does not last. Repeat it each time."
 
 
 async def in_foreground(
@@ -44,8 +48,13 @@ async def in_foreground(
     if finished.task:
         details |= {"task": finished.task, "output": finished.output}
         remarks += _lifetime(options)
+        run.capture.limit = await result_limit(ctx, MAX_SHOWN_BYTES)
     if not finished.exit_code and _relies_on_cd(run.invocation, ctx):
         remarks.append(_CD_FORGOTTEN)
+    elif not finished.exit_code and re.search(_ENDS_BY_SETTING, run.invocation.command[-1000:]):
+        remarks.append(_SETTING_FORGOTTEN)
+    if re.search(r"\bapply_patch: (command )?not found", finished.output):
+        remarks.append("No patch was applied: apply_patch works only as a command by itself.")
     if finished.exit_code or not (finished.output or remarks):
         # Displays show the exit code by themselves, so they get the text without that remark.
         shown = [remark for remark in remarks if remark != _exit_remark(finished)]
@@ -54,8 +63,11 @@ async def in_foreground(
     return ToolOutput(text, is_error=finished.exit_code != 0, details=details)
 
 
-async def in_background(run: Run, options: Options, timeout: float | None) -> ToolOutput:
+async def in_background(
+    run: Run, ctx: RunContext, options: Options, timeout: float | None
+) -> ToolOutput:
     """Start a job, and report how it began."""
+    run.capture.limit = await result_limit(ctx, MAX_SHOWN_BYTES)
     job, notes = await run.start_job(timeout)
     remarks = list(notes)
     if run.invocation.terminal:

@@ -12,6 +12,9 @@ MAX_SHOWN_BYTES = 30_000
 LIVE_BYTES = 8_000
 _MAX_HELD_BYTES = 2**16  # of a line that has not ended, and so may yet be redrawn
 _TO_FIRST_COLUMN = re.compile(rb"\x1b\[[01]?G")
+#: Erases the line above, or that many lines above, as displays of several lines do.
+_ERASE_ABOVE = re.compile(rb"\x1b\[1?[AF]\r?\x1b\[2K|\x1b\[(\d{1,3})[AF]\r?\x1b\[0?J")
+_ERASABLE_LINES = 100
 _STYLE = re.compile(rb"\x1b\[[0-9;?]*[mKhl]")  # colours, erasing, and hiding the cursor
 
 
@@ -23,6 +26,7 @@ class Capture:
         self.limit = MAX_SHOWN_BYTES  #: about how much `take` gives
         self._root = root
         self._held = b""
+        self._erases = False  # it has erased lines before, so the latest ones are held back too
         self._unsaved = b""  # all the output, until there is a file
         self._file: OutputFile | None = None
         self._latest = b""
@@ -42,12 +46,18 @@ class Capture:
     def add(self, chunk: bytes) -> None:
         """Take in the next bytes that the command wrote."""
         self._live = (self._live + chunk)[-LIVE_BYTES:]
-        ended, newline, rest = (self._held + chunk).rpartition(b"\n")
-        self._store(_fold(ended + newline))
-        self._held = rest
-        if len(rest) > _MAX_HELD_BYTES:
-            self._held = rest[max(rest.rstrip(b"\r").rfind(b"\r"), 0) :]
-        if len(self._held) > _MAX_HELD_BYTES:
+        data = self._held + chunk
+        if b"\x1b" in data and _ERASE_ABOVE.search(data):
+            self._erases = True
+            data = _without_erased(data)
+        kept = data.rsplit(b"\n", _ERASABLE_LINES if self._erases else 1)[1:] or [data]
+        if len(held := b"\n".join(kept)) > _MAX_HELD_BYTES:
+            held = kept[-1]
+        self._store(_fold(data[: len(data) - len(held)]))
+        if len(held) > _MAX_HELD_BYTES:
+            held = held[max(held.rstrip(b"\r").rfind(b"\r"), 0) :]
+        self._held = held
+        if len(held) > _MAX_HELD_BYTES:
             self._release()
 
     def take(self) -> str:
@@ -79,7 +89,7 @@ class Capture:
 
     def _release(self) -> None:
         """Stop waiting for the end of the last line."""
-        redrawn = b"\r" in self._held
+        redrawn = b"\r" in self._held.rpartition(b"\n")[2]
         self._store(_fold(self._held) + b"\n" * redrawn)
         self._held = b""
 
@@ -112,9 +122,30 @@ def _fold(data: bytes) -> bytes:
     """Without colours, and of each line that was redrawn, only its last state."""
     if b"\x1b" in data:
         data = _STYLE.sub(b"", _TO_FIRST_COLUMN.sub(b"\r", data))
-    if b"\r" not in data:
-        return data
-    return b"\n".join(line.rstrip(b"\r").rpartition(b"\r")[2] for line in data.split(b"\n"))
+    if b"\r" in data:
+        data = b"\n".join(line.rstrip(b"\r").rpartition(b"\r")[2] for line in data.split(b"\n"))
+    if b"\b" in data:
+        data = b"\n".join(map(_without_backspaces, data.split(b"\n")))
+    return data
+
+
+def _without_backspaces(line: bytes) -> bytes:
+    shown: list[str] = []
+    column = 0
+    for backs, text in re.findall("(\b*)([^\b]*)", line.decode(errors="surrogateescape")):
+        column = max(column - len(backs), 0)
+        shown[column : column + len(text)] = text
+        column += len(text)
+    return "".join(shown).encode(errors="surrogateescape")
+
+
+def _without_erased(data: bytes) -> bytes:
+    first, *rest = _ERASE_ABOVE.split(data)
+    lines = first.split(b"\n")
+    for count, text in zip(rest[::2], rest[1::2], strict=True):
+        del lines[-1 - int(count or 1) :]
+        lines += text.split(b"\n")
+    return b"\n".join(lines)
 
 
 def _as_text(data: bytes) -> str:

@@ -104,7 +104,7 @@ class Shell(Inbox):
         run = self._prepare(invocation)
         options = self._session.options
         if background or tty:
-            return await calls.in_background(run, options, timeout or None)
+            return await calls.in_background(run, ctx, options, timeout or None)
         patience = MAX_TIMEOUT if timeout else DEFAULT_TIMEOUT
         self._calls.append(run)
         try:
