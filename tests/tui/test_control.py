@@ -101,10 +101,16 @@ def test_follow_ups_are_held_after_an_interruption_and_outlive_a_kill(start, mod
 def test_commands_work_during_a_turn_and_an_aside_stays_out_of_it(start, model):
     hold = Hold()
     look = call("read", path="README.md")
-    model.play(call("write", path="a.txt", content="fresh\n"), [hold, look], "It is a demo.")
+    model.play(
+        call("write", path="a.txt", content="fresh\n"), [hold, look], Hold(), "It is a demo."
+    )
     terminal = start(*UNASKED, size=(80, 50))
     terminal.enter("Begin")
     terminal.wait_until(hold.reached.is_set)
+    terminal.enter("/btw never mind")
+    terminal.wait_until(lambda: len(model.requests) == 3 and "Running /btw" in terminal.screen)
+    terminal.send(ESC)  # it stops the question, and not the turn
+    terminal.wait_for("Working…")
     terminal.enter("/btw what is this project")
     terminal.wait_for("It is a demo.")
     assert "Begin" in json.dumps(model.requests[-1])
@@ -113,6 +119,9 @@ def test_commands_work_during_a_turn_and_an_aside_stays_out_of_it(start, model):
     terminal.wait_for("Effort: high, from the next round")
     terminal.enter("!echo $((6 * 7))")
     terminal.wait_for("\n42\n", "esc to interrupt")
+    terminal.enter("/diff")
+    terminal.wait_until(lambda: terminal.text.count("+ fresh") == 2)
+    terminal.answer(ENTER)
     hold.release.set()
     terminal.wait_for("● done")
     last = model.requests[-1]

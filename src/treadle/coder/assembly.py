@@ -88,7 +88,8 @@ async def open_session(
     try:
         await session.models.choose_default(session.options.model)
         session.parts.system += [GUIDANCE, Environment(session)]
-        await install_extensions(session, FEATURES)
+        with session.opening():
+            await install_extensions(session, FEATURES)
         session.parts.tools += session.tasks.tools()
     except BaseException:
         await session.aclose()

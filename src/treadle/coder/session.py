@@ -83,6 +83,8 @@ class CodingSession:
         self.turn: Turn | None = None  # the one that is running
         self._services: dict[type, Any] = {}
         self._listeners: list[Callable[[Event], object]] = []
+        self._own_listeners: list[Callable[[Event], object]] = []  # those of extensions
+        self._opening = False
         self._listening: set[asyncio.Task[Any]] = set()  # async listeners at work
         self._held_notices = [Notice(text, "warning") for text in settings.warnings]
         self._idle = asyncio.Event()
@@ -141,6 +143,16 @@ class CodingSession:
         return typed_settings(self.settings, name, kind, self.warn)
 
     @contextmanager
+    def opening(self) -> Iterator[None]:
+        """Extensions are installed within this. Those that subscribe show the person nothing."""
+        self._opening = True
+        try:
+            yield
+        finally:
+            self._opening = False
+            self._own_listeners = self._listeners
+
+    @contextmanager
     def undone_on_failure(self) -> Iterator[None]:
         """If the block raises, take back all that it added to the session."""
         kept: list[tuple[object, str, Any]] = [(self, "reviewer", self.reviewer)]
@@ -163,7 +175,8 @@ class CodingSession:
 
     def warn(self, text: str) -> None:
         """Tell the person: now, or if nobody can be told yet, as the next turn starts."""
-        if self._listeners and (self.busy or self.options.interactive):
+        is_watched = any(each not in self._own_listeners for each in self._listeners)
+        if is_watched and not self._opening and (self.busy or self.options.interactive):
             self.publish(Notice(text, "warning"))
         else:
             self._held_notices.append(Notice(text, "warning"))

@@ -44,6 +44,8 @@ class _TypeAhead:
 
 
 class App:
+    """The whole program: it owns the terminal, and opens each session in turn."""
+
     def __init__(self, prompt: str, until: str | None, attempts: int | None) -> None:
         self._entries = [prompt] if prompt.strip() else []
         self._check = (until, attempts)
@@ -54,6 +56,7 @@ class App:
         self._worktree: str | None = None  # the last session's, if it holds work
 
     async def run(self, options: Options, pick: bool = False) -> int:
+        """Until the person leaves. With `pick`, they first pick a session. Returns the exit status."""
         project = Project()
         display = self._display
         with _signals(display, self._terminal), _logs_on(display):

@@ -84,6 +84,7 @@ class Call(Struct):
 
 
 def as_text(value: object) -> str:
+    """An argument as it is shown: text as it is, anything else as JSON."""
     return value if isinstance(value, str) else to_json(value).decode()
 
 
@@ -96,6 +97,7 @@ def headline(mark: Part, title: str, subject: str, note: Text, width: int) -> Te
 
 
 def running_rows(call: Call, mark: str, width: int, output_rows: int = OUTPUT_ROWS) -> Rows:
+    """A call behind the spinner `mark`, over the last of its output."""
     seconds = time.monotonic() - call.started
     note = Text(duration(seconds) if seconds >= 2 else "", "muted")
     head = _head((mark, "accent"), call, note, width, RUNNING_COMMAND_ROWS)
@@ -104,6 +106,7 @@ def running_rows(call: Call, mark: str, width: int, output_rows: int = OUTPUT_RO
 
 
 def finished_rows(call: Call, width: int, remark: str = "") -> Rows:
+    """A call for the scrollback, over its diff, its output's end, or why it failed."""
     head = _finished_head(call, width, remark)
     if call.view.kind == "switch_mode" and not call.failed and "plan" in call.input:
         from treadle.tui.streaming import markdown_rows
@@ -144,6 +147,7 @@ def full_rows(call: Call, width: int) -> Rows:
 
 
 def whole_output(output: str, width: int, margin: Part = GUTTER) -> Rows:
+    """Every line, behind `margin`, and folded at the edge."""
     room = width - row(margin).cell_len
     lines = output.rstrip("\n").split("\n") if output.strip() else []
     return indent((piece for line in lines for piece in fold(plain(line), room)), margin)

@@ -31,11 +31,10 @@ from treadle.tui.replay import replay
 
 T = TypeVar("T")
 
-#: Stopping these halfway would leave some files put back and others not.
-_UNINTERRUPTIBLE = ("undo", "redo", "rewind")
-
 
 class Chat:
+    """Takes what is entered, in order, and runs it as a prompt, a command or `!command`."""
+
     def __init__(self, session: CodingSession, display: Display) -> None:
         self.home = Home(session, display, self)
         #: The check for the next turn, as `--until` and `--attempts` give it.
@@ -96,6 +95,7 @@ class Chat:
 
     @property
     def working(self) -> bool:
+        """Whether there is anything for Esc to interrupt."""
         return self._in_turn or bool(self._feed.doing)
 
     @property
@@ -104,11 +104,15 @@ class Chat:
         return list(self._entered)
 
     def submit(self, text: str) -> None:
+        """Enter text, as if it had been typed and sent."""
         self._entered.append(text)
         self._arrived.set()
 
     def interrupt(self) -> None:
         """Stop the work. What was entered and not yet sent goes back into the input box."""
+        if self._job and self._feed.beside_turn:  # as /btw: the turn goes on
+            self._job.cancel()
+            return
         if self._job and not self._session.busy:
             self._job.cancel()
         unread = self._session.cancel()
@@ -120,6 +124,7 @@ class Chat:
             self.home.composer.restore("\n".join(unsent))
 
     def leave(self, answer: Answer | None = None) -> None:
+        """End `run` with this answer."""
         if not self._ended.done():
             self._ended.set_result(answer or Answer())
 
@@ -156,6 +161,7 @@ class Chat:
                 self._fail(error, text)
             finally:
                 self._feed.doing = ""
+                self._feed.beside_turn = False
                 self._display.name = self._name()
                 self._display.refresh()
 
@@ -207,10 +213,11 @@ class Chat:
 
     async def _command(self, name: str, arguments: str | None) -> None:
         display = self._display
+        command = self._session.find_command(name)
         while arguments is not None:
             self._feed.begin(f"Running /{name}")
             work = self._session.command(name, arguments)
-            answer = await self._perform(work, interruptible=name not in _UNINTERRUPTIBLE)
+            answer = await self._perform(work, interruptible=not command or command.interruptible)
             if answer is None:
                 return
             if not answer.choices:

@@ -26,6 +26,8 @@ class _Child(Struct):
 
 
 class Children:
+    """Follows the events of subagents."""
+
     def __init__(self) -> None:
         self._children: dict[str, _Child] = {}
 
@@ -60,9 +62,11 @@ class Children:
         self._children.setdefault(agent, _Child()).prompt = text
 
     def is_background(self, agent: str) -> bool:
+        """Whether the call that started it has returned without waiting."""
         return self._children[agent].background
 
     def rows(self, mark: str, width: int) -> Rows:
+        """The live rows of those that run, behind the spinner `mark`."""
         running = {agent: child for agent, child in self._children.items() if child.running}
         rows = []
         for agent, child in running.items():
@@ -73,6 +77,7 @@ class Children:
         return rows
 
     def ended_rows(self, event: events.TaskDone, agent: str, width: int) -> Rows:
+        """For the scrollback: how one that ran in the background ended."""
         child = self._children[agent]
         if event.reason == "completed":
             return [headline(("✓", "good"), agent, child.prompt, _progress(child), width)]

@@ -12,6 +12,8 @@ MAX_QUERY_CHARACTERS = 200
 
 
 class Completion:
+    """The commands or files that complete the word at the cursor."""
+
     def __init__(self, session: CodingSession, editor: Editor, display: Display) -> None:
         self.offers: list[Suggestion] = []
         self.index = 0
@@ -47,6 +49,7 @@ class Completion:
             self._search = self._display.spawn(self._find(word))
 
     def dismiss(self) -> None:
+        """Close the menu."""
         self.offers = []
         self.index = 0
         if self._search:

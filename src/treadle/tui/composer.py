@@ -34,6 +34,8 @@ _STEPS = {"up": -1, "c-p": -1, "down": 1, "c-n": 1}
 
 
 class Composer:
+    """Where the person writes. Enter passes the text to `submit`."""
+
     def __init__(
         self, session: CodingSession, display: Display, submit: Callable[[str], None]
     ) -> None:
@@ -119,6 +121,7 @@ class Composer:
         )
 
     def menu(self, width: int, height: int) -> Rows:
+        """The completions, if there are any."""
         items = [(offer.label, offer.detail) for offer in self.completion.offers]
         return menu_rows(items, self.completion.index, width, max(min(MENU_ROWS, height), 1))
 

@@ -40,6 +40,7 @@ _PAGES = {"pageup": -MAX_LISTED, "pagedown": MAX_LISTED}
 
 
 def paragraph(text: str, style: str = "") -> Body:
+    """A dialog's body that is only text."""
     return lambda width: indent(wrap(plain(text, style), width - len(INDENT))) if text else []
 
 
@@ -212,6 +213,7 @@ class Waiting(Dialog[bool]):
         self.progress: tuple[float, str] | None = None  #: the share done, and words for it
 
     async def during(self, work: Coroutine[Any, Any, T], display: Display) -> T | None:
+        """Show this while `work` runs. Returns its result, or None if the person gave it up."""
         task = asyncio.create_task(work)
         task.add_done_callback(lambda _: self.close(True))
         try:

@@ -21,11 +21,13 @@ class _Line(Struct, frozen=True):
 
 
 def diff_stat(diff: str) -> Text:
+    """How many lines a unified diff adds and removes, as `+3 -1`."""
     kinds = [line.kind for line in _parse(diff)]
     return line_counts(kinds.count("+"), kinds.count("-"))
 
 
 def line_counts(added: int | None, removed: int | None) -> Text:
+    """`+3 -1`, in colour."""
     parts = [Text(f"+{added:,}", "good")] if added else []
     return Text(" ").join([*parts, Text(f"-{removed:,}", "bad")] if removed else parts)
 

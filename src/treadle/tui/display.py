@@ -26,12 +26,18 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
 def spinner() -> str:
+    """The spinner's character at this moment."""
     return _SPINNER[int(time.monotonic() / TICK_SECONDS) % len(_SPINNER)]
 
 
 class View(Protocol):
-    def render(self, width: int, height: int) -> Frame: ...
-    def press(self, key: Key) -> None: ...
+    """Something that draws the live rows, and takes keys."""
+
+    def render(self, width: int, height: int) -> Frame:
+        """Draw it, in at most this many cells and rows."""
+
+    def press(self, key: Key) -> None:
+        """Act on a key."""
 
 
 class Dialog(View, Generic[T]):
@@ -45,11 +51,14 @@ class Dialog(View, Generic[T]):
         self.urgent = False  #: the work waits for its answer
 
     def close(self, answer: T | None) -> None:
+        """Answer it. Only the first answer counts."""
         if not self.answer.done():
             self.answer.set_result(answer)
 
 
 class Display:
+    """Paints the view in front, gives it the keys, and prints into the scrollback above it."""
+
     def __init__(self, terminal: Terminal) -> None:
         self.base: View | None = None
         self.abort: Callable[[], object] | None = None  #: while set, this is what Ctrl+C does
@@ -79,6 +88,7 @@ class Display:
         return max(len(self._dialogs) - 1, 0)
 
     async def choose_theme(self) -> None:
+        """Pick light or dark colours, by the terminal's background."""
         self._screen.set_background(chosen_background() or hinted_background())
         if not chosen_background():
             self._terminal.on_background = lambda light: self._screen.set_background(
@@ -94,6 +104,7 @@ class Display:
             self.refresh()
 
     def continues(self, group: str | None) -> bool:
+        """Whether rows of this group would follow the last printed ones with no blank row."""
         return group is not None and group == self._group
 
     @property
@@ -135,6 +146,7 @@ class Display:
         return task
 
     def press(self, key: Key) -> None:
+        """Give a key to the dialog in front, or else to the view behind it."""
         dialog = self._front()
         if key.name == "c-z":
             with self.lend():
@@ -164,6 +176,7 @@ class Display:
         self._timer = loop.call_at(when, self.paint)
 
     def paint(self) -> None:
+        """Paint now. `refresh` is the usual way."""
         if self._timer:
             self._timer.cancel()
         self._timer = None
@@ -209,6 +222,7 @@ class Display:
             self.refresh(0)
 
     async def aclose(self) -> None:
+        """End what was spawned, print what waits, and erase the live rows."""
         for task in self._tasks:
             task.cancel()
         try:

@@ -20,6 +20,8 @@ _FLAG = "[\U0001f1e6-\U0001f1ff]{2}"
 
 
 class Editor:
+    """Text and a cursor, edited with the keys of a shell."""
+
     def __init__(self, text: str = "") -> None:
         self.text = text
         self.cursor = len(text)
@@ -35,9 +37,11 @@ class Editor:
         return re.sub(PASTED, lambda label: self._pastes.get(label[0], label[0]), self.text)
 
     def set(self, text: str) -> None:
+        """Replace all the text."""
         self.replace(0, len(self.text), text)
 
     def replace(self, start: int, end: int, text: str) -> None:
+        """Replace a range, and leave the cursor after the new text. Every edit comes here."""
         if not self._step_has_edits:
             self._undo = [*self._undo[-MAX_UNDO:], (self.text, self.cursor)]
         self._step_has_edits = self._in_step
@@ -45,6 +49,7 @@ class Editor:
         self.cursor = start + len(text)
 
     def insert(self, text: str) -> None:
+        """At the cursor."""
         self.replace(self.cursor, self.cursor, text)
 
     def begin_step(self) -> None:
@@ -53,9 +58,11 @@ class Editor:
         self._step_has_edits = False
 
     def end_step(self) -> None:
+        """From here on, each edit is undone by itself again."""
         self._in_step = self._step_has_edits = False
 
     def undo(self) -> None:
+        """Take back the last edit, if there is one."""
         if self._undo:
             self.text, self.cursor = self._undo.pop()
 

@@ -30,12 +30,15 @@ THINKING_ROWS = 3
 
 
 class Feed:
+    """Prints what has finished, and draws what is still going on."""
+
     def __init__(self, session: CodingSession, display: Display) -> None:
         self.calls: deque[Call] = deque(maxlen=MAX_REMEMBERED_CALLS)  #: to see in full
         self.queued: list[llm.Text] = []  #: steering that the model has not got yet
         self.entered: deque[str] = deque()  #: what waits for a command to end
         self.running: dict[str, Call] = {}
         self.doing = ""  #: what the person waits for, outside a turn
+        self.beside_turn = False  #: that began during a turn
         self._session = session
         self._display = display
         self._children = Children()
@@ -47,6 +50,7 @@ class Feed:
         self._check_passed = False  # the next notice says so
 
     def on_event(self, event: llm.Event) -> None:
+        """Show one of the session's events."""
         if event.agent:
             self._on_child_event(event, event.agent)
         else:
@@ -55,14 +59,18 @@ class Feed:
         self._display.refresh()
 
     def begin(self, doing: str) -> None:
+        """Show that the person waits for something other than a turn."""
         self.doing = doing
+        self.beside_turn = self._session.busy
         if not self._session.busy:
             self._started = time.monotonic()
 
     def notify(self, text: str, kind: str = "info") -> None:
+        """Print a notice: `info`, `success`, `warning`, `retry` or `error`."""
         self._display.print(messages.notice(text, kind, self._display.width), "notice")
 
     def show_call(self, call: Call, remark: str = "") -> None:
+        """Print a finished call."""
         rows = finished_rows(call, self._display.width, remark)
         self._display.print(rows, "call" if len(rows) == 1 else None)
 
@@ -92,7 +100,7 @@ class Feed:
         seconds = time.monotonic() - self._started
         if not self._session.busy and (not self.doing or seconds < QUICK_SECONDS):
             return []
-        phase = self._phase if self._session.busy else self.doing
+        phase = self._phase if self._session.busy and not self.beside_turn else self.doing
         note = f"  {duration(seconds)} · esc to interrupt"
         rows = [row((f"{mark} {phase}…", "accent"), (note, "muted"))]
         if any(call.view.kind in ("execute", "delegate") for call in self.running.values()):

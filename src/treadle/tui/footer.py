@@ -16,6 +16,8 @@ CROWDED = 0.8  # of the context window
 
 
 class Footer:
+    """Draws from what `update` last found, so that a frame waits for nothing."""
+
     def __init__(self, session: CodingSession) -> None:
         self._session = session
         self._branch = ""
@@ -29,6 +31,7 @@ class Footer:
         self._sandboxed = await session.get(Sandbox).confines()
 
     async def update_window(self) -> None:
+        """Look up the size of the model's context window."""
         with contextlib.suppress(TreadleError):
             self._window = (await self._session.models.get().info()).context_window
 

@@ -29,6 +29,7 @@ _COLUMN_CELLS = 32
 
 
 def key_rows(width: int) -> Rows:
+    """The keys, in as many columns as fit."""
     across = max(min((width - len(INDENT)) // _COLUMN_CELLS, 3), 1)
     down = -(-len(KEYS) // across)
     rows = [Text(INDENT) for _ in range(down)]
@@ -45,6 +46,7 @@ def key_rows(width: int) -> Rows:
 
 
 def help_rows(commands: Mapping[str, Command], width: int) -> Rows:
+    """The commands, and then the keys."""
     pairs = [
         (
             Text(one_line(f"/{name}"), "accent"),

@@ -22,6 +22,8 @@ class _Entry(msgspec.Struct):
 
 
 class History:
+    """What was entered in a project, in this and earlier sessions."""
+
     def __init__(self, root: Path) -> None:
         self.path = data_dir() / "history" / f"{project_key(root)}.jsonl"
         self._newer = False

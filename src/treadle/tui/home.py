@@ -29,6 +29,8 @@ MODE_CYCLE: tuple[Mode, ...] = ("default", "accept-edits", "plan")
 
 
 class Actions(Protocol):
+    """What the keys can ask of the `Chat`."""
+
     @property
     def working(self) -> bool: ...
     def submit(self, text: str) -> None: ...
@@ -37,6 +39,8 @@ class Actions(Protocol):
 
 
 class Home(View):
+    """Takes the keys that act on the session, and leaves the rest to the input box."""
+
     def __init__(self, session: CodingSession, display: Display, actions: Actions) -> None:
         self.feed = Feed(session, display)
         self.footer = Footer(session)

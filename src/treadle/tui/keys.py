@@ -45,6 +45,7 @@ class KeyDecoder:
         self._paste: list[str] | None = None
 
     def feed(self, data: str) -> Iterator[Key]:
+        """The keys that this input completes."""
         data = self.unfinished + data
         self.unfinished = ""
         at = 0

@@ -20,6 +20,7 @@ _MEASURE = Console(file=io.StringIO(), color_system=None, legacy_windows=False)
 
 
 def row(*parts: Part) -> Text:
+    """Join parts, each of which may come with a style."""
     return Text.assemble(*parts)
 
 
@@ -29,10 +30,12 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def one_line(text: str, limit: int = 500) -> str:
+    """The start of anyone's text, safe to print, with single spaces for all white space."""
     return " ".join(strip_controls(text[:limit]).split())
 
 
 def fit(text: Text, width: int) -> Text:
+    """Cut it to `width` cells, with an ellipsis."""
     if text.cell_len > width:
         text = text.copy()
         text.truncate(max(width, 1), overflow="ellipsis")
@@ -70,6 +73,7 @@ def hang(mark: Part, rows: Iterable[Text], rest: Part | None = None) -> Rows:
 
 
 def indent(rows: Iterable[Text], margin: Part = INDENT) -> Rows:
+    """Put `margin` before every row."""
     return hang(margin, rows, margin)
 
 
@@ -104,10 +108,12 @@ def flow(parts: Iterable[Text], width: int) -> Rows:
 
 
 def hints(*texts: str, width: int) -> Rows:
+    """Muted remarks, such as the keys of a dialog. Empty ones are left out."""
     return indent(flow((Text(text, "muted") for text in texts if text), width - len(INDENT)))
 
 
 def rule(width: int, style: str = "rule", title: Text | None = None) -> Text:
+    """A line across the screen, which may have a title in it."""
     if title is None:
         return Text("─" * width, style)
     title = fit(title, width - 6)
@@ -115,10 +121,12 @@ def rule(width: int, style: str = "rule", title: Text | None = None) -> Text:
 
 
 def count(number: int, noun: str) -> str:
+    """As in "1 file", or "2 files"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
+    """As in "7s", or "2m 07s"."""
     minutes, rest = divmod(int(seconds), 60)
     return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
 

@@ -35,6 +35,7 @@ def code_blocks(source: str) -> list[str]:
 
 
 def render(node: Node, width: int) -> Rows:
+    """The rows of one block from `parse`."""
     width = max(width, 8)
     match node.type:
         case "paragraph":

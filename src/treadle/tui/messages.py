@@ -38,11 +38,13 @@ _FILE_MARKS = {"added": ("A", "good"), "modified": ("M", "warn"), "deleted": ("D
 
 
 def short_path(path: Path) -> str:
+    """With `~` for the home directory."""
     home = Path.home().resolve()
     return str("~" / path.relative_to(home) if path.is_relative_to(home) else path)
 
 
 def banner(cwd: Path, width: int) -> Rows:
+    """The first rows of all."""
     place = one_line(short_path(cwd))
     room = max(width - len(_MONOGRAM[0]), 2)
     words = [
@@ -64,6 +66,7 @@ def said(text: str, width: int, mark: tuple[str, str] = ("> ", "chosen")) -> Row
 
 
 def reply(rows: Rows, first: bool) -> Rows:
+    """Put a reply's rows in its margin. Its `first` row gets the mark."""
     rows = hang(("● ", "accent"), rows) if first else indent(rows)
     for each in rows:
         each.rstrip()
@@ -71,10 +74,12 @@ def reply(rows: Rows, first: bool) -> Rows:
 
 
 def thought(text: str, width: int) -> Rows:
+    """The start of the model's thinking, on one row."""
     return [fit(row(("∴ ", "muted"), (one_line(text).replace("**", ""), "thought")), width)]
 
 
 def notice(text: str, kind: str, width: int) -> Rows:
+    """News behind the mark of its kind. Lines after the first are muted."""
     mark, style = _NOTICE_MARKS[kind]
     if kind == "error" and text.partition(" ")[0].isalpha():  # errors are worded to follow a colon
         text = text[0].upper() + text[1:]
@@ -90,6 +95,7 @@ def notice(text: str, kind: str, width: int) -> Rows:
 
 
 def ending(done: Done, width: int) -> Rows:
+    """Why a turn ended, unless it completed."""
     if done.reason == "completed":
         return []
     if done.reason == "cancelled":
@@ -101,6 +107,7 @@ def ending(done: Done, width: int) -> Rows:
 
 
 def files_changed(event: FilesChanged, width: int) -> Rows:
+    """The files that a turn changed, each with its count of lines."""
     from treadle.tui.diffs import line_counts
 
     total = len(event.files) + event.more

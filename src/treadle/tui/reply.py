@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Reply:
+    """Prints each block of Markdown once it is whole, and previews the rest."""
+
     def __init__(self, display: Display) -> None:
         self._display = display
         self._stream: MarkdownStream | None = None
@@ -21,6 +23,7 @@ class Reply:
         self._printed = False
 
     def add(self, text: str) -> None:
+        """Take more of the text."""
         from treadle.tui.streaming import MarkdownStream
 
         self._stream = self._stream or MarkdownStream()
@@ -47,6 +50,7 @@ class Reply:
         return printed
 
     def preview(self, width: int, height: int) -> Rows:
+        """The live rows: what has come, but may yet change."""
         if self._stream is None:
             return []
         if self._preview is None or self._preview[0] != width:

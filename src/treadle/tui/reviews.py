@@ -26,6 +26,8 @@ _QUESTIONS = {"execute": "Run this command?", "edit": "Make this edit?"}
 
 
 class TerminalReviewer(Reviewer):
+    """Shows each request as a dialog."""
+
     def __init__(self, display: Display) -> None:
         self.interrupt: Callable[[], None] = lambda: None
         #: The open session's way to tell what a call is.

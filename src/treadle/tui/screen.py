@@ -22,11 +22,14 @@ _ERASE_BELOW = "\x1b[J"
 
 
 class Frame(Struct):
+    """The live rows, as a view draws them."""
+
     rows: Rows
     cursor: tuple[int, int] | None = None  # row and cell; None hides it
     animated: bool = False  # it changes with time alone
 
     def below(self, rows: Rows) -> "Frame":
+        """This frame, with `rows` above it."""
         cursor = self.cursor and (self.cursor[0] + len(rows), self.cursor[1])
         return Frame(rows + self.rows, cursor, self.animated)
 
@@ -39,6 +42,8 @@ class Frame(Struct):
 
 
 class Screen:
+    """Turns frames into control sequences, sending only the rows that changed."""
+
     def __init__(self, write: Callable[[str], object]) -> None:
         self._write = write
         self._console = Console(force_terminal=True, legacy_windows=False)
@@ -51,9 +56,11 @@ class Screen:
         self.set_background(None)
 
     def set_background(self, background: Background | None) -> None:
+        """Use the colours for this background."""
         self._console.push_theme(theme_for(background, self._console.color_system), inherit=False)
 
     def paint(self, finished: Sequence[Text], frame: Frame, size: os.terminal_size) -> None:
+        """Print the `finished` rows, and draw `frame` below them."""
         frame = frame.cropped(max(size.lines - 1, 1))
         rows = [fit(each, size.columns) for each in frame.rows] or [Text()]
         live = [self._encode(each) for each in rows]
@@ -94,6 +101,7 @@ class Screen:
         self._write("".join([_BEGIN, _NO_WRAP, "\x1b[H", "\r\n".join(rows), _WRAP, _END]))
 
     def clear(self) -> None:
+        """Erase the screen, but not the scrollback."""
         self._write("\x1b[H\x1b[2J")
         self._shown = []
         self._widths = []

@@ -24,6 +24,8 @@ class _Fence(Struct):
 
 
 class MarkdownStream:
+    """Feed it text in pieces of any size: the rows are the same."""
+
     def __init__(self) -> None:
         self.started = False  #: it has given out rows
         self._pending = ""
@@ -39,6 +41,7 @@ class MarkdownStream:
         return rows
 
     def finish(self, width: int) -> Rows:
+        """The rows of all that is left."""
         rows = self.feed("\n", width) if self._pending else []
         rows += self.preview(width)
         self._pending = ""
@@ -132,6 +135,7 @@ class MarkdownStream:
 
 
 def markdown_rows(source: str, width: int) -> Rows:
+    """The rows of a whole text."""
     stream = MarkdownStream()
     return stream.feed(source + "\n", width) + stream.finish(width)
 

@@ -24,6 +24,8 @@ _RESTORE_TITLE = "\x1b]2;\x1b\\\x1b[23;2t"  # emptied first, for terminals that 
 
 
 class Terminal:
+    """Standard input and output. It calls `on_key` for each key."""
+
     def __init__(self) -> None:
         self.on_key: Callable[[Key], None] = lambda key: None
         self.on_hangup: Callable[[], object] = lambda: None
@@ -46,6 +48,7 @@ class Terminal:
         return os.terminal_size((columns or 80, rows or 24))
 
     def write(self, text: str) -> None:
+        """At once. If the window has been closed, `on_hangup` is called."""
         try:
             sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "replace"))
             sys.stdout.buffer.flush()
@@ -75,10 +78,12 @@ class Terminal:
         self._deliver(self._keys.feed(self._characters.decode(data)))
 
     def release(self) -> None:
+        """Put its modes and title back as they were before `take`."""
         self._held.close()
 
     @contextlib.contextmanager
     def lent(self) -> Iterator[None]:
+        """Released within the block, for another program to use."""
         self.release()
         try:
             yield

@@ -32,6 +32,7 @@ _TINTS = {
 
 
 def colourless() -> bool:
+    """Whether `NO_COLOR` is set."""
     return bool(os.environ.get("NO_COLOR"))
 
 
@@ -42,6 +43,7 @@ def chosen_background() -> Background | None:
 
 
 def hinted_background() -> Background | None:
+    """What `COLORFGBG` says, where a terminal sets it."""
     index = os.environ.get("COLORFGBG", "").rpartition(";")[2]
     return ("light" if index in ("7", "15") else "dark") if index.isdigit() else None
 

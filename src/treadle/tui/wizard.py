@@ -38,6 +38,8 @@ class _BackedOutError(Exception):
 
 
 class Wizard:
+    """Sets up a model, by a few dialogs."""
+
     def __init__(self, display: Display, settings: Settings) -> None:
         self._display = display
         self._settings = settings

@@ -34,7 +34,8 @@ async def install(session: CodingSession) -> None:
     """Add `/best-of`, and take over each turn that asks for several attempts."""
     session.parts.wrappers.append(functools.partial(_wrap, session))
     description = "Make several attempts at once, and keep the best that passes a check"
-    session.add_command(Command("best-of", description, functools.partial(_run, session), HINT))
+    run = functools.partial(_run, session)
+    session.add_command(Command("best-of", description, run, HINT, interruptible=False))
 
 
 def parse_models(text: str) -> tuple[str, ...]:

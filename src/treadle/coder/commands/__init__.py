@@ -10,6 +10,7 @@ from treadle.coder.session import CodingSession
 
 
 async def install(session: CodingSession) -> None:
+    """Add the general commands, and those that choose the model."""
     general = GeneralCommands(session)
     model = ModelCommands(session)
     aside = functools.partial(ask_aside, session)

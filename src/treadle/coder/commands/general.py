@@ -23,6 +23,8 @@ what is obvious from the files. Keep it under 60 lines."""
 
 
 class GeneralCommands:
+    """Each method is the command of its name, and takes its arguments."""
+
     def __init__(self, session: CodingSession) -> None:
         self._session = session
 

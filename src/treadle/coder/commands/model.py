@@ -14,6 +14,8 @@ EFFORTS: dict[str, llm.Effort | None] = {"auto": None} | {e: e for e in get_args
 
 
 class ModelCommands:
+    """Each method is the command of its name, and takes its arguments."""
+
     def __init__(self, session: CodingSession) -> None:
         self._session = session
 

@@ -27,7 +27,8 @@ async def install(session: CodingSession) -> None:
     )
     merge = functools.partial(_merge, session)
     description = "Bring a worktree's work back into the checkout"
-    session.add_command(Command("merge", description, merge, "[NAME] [-m MESSAGE]"))
+    hint = "[NAME] [-m MESSAGE]"
+    session.add_command(Command("merge", description, merge, hint, interruptible=False))
     if session.options.worktree is not None:
         from treadle.coder.parallel.worktree_session import WorktreeSession
 
