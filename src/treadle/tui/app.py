@@ -56,7 +56,7 @@ class App:
         self._worktree: str | None = None  # the last session's, if it holds work
 
     async def run(self, options: Options, pick: bool = False) -> int:
-        """Until the person leaves. With `pick`, they first pick a session. Returns the exit status."""
+        """Returns the exit status. With `pick`, the person first picks a session to resume."""
         project = Project()
         display = self._display
         with _signals(display, self._terminal), _logs_on(display):
