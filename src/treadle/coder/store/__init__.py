@@ -76,7 +76,7 @@ async def install(session: CodingSession) -> None:
     session.parts.sinks.append(store.file)
     for name, description, hint in _COMMANDS:
         run = functools.partial(_run, session, name)
-        session.add_command(Command(name, description, run, hint))
+        session.add_command(Command(name, description, run, hint, interruptible=name != "rewind"))
 
 
 async def _run(session: CodingSession, name: str, arguments: str) -> Answer:
