@@ -120,8 +120,7 @@ def test_commands_work_during_a_turn_and_an_aside_stays_out_of_it(start, model):
     terminal.enter("!echo $((6 * 7))")
     terminal.wait_for("\n42\n", "esc to interrupt")
     terminal.enter("/diff")
-    terminal.wait_until(lambda: terminal.text.count("+ fresh") == 2)
-    terminal.answer(ENTER)
+    terminal.wait_until(lambda: terminal.text.count("+ fresh") == 2 and "+ made" in terminal.text)
     hold.release.set()
     terminal.wait_for("● done")
     last = model.requests[-1]

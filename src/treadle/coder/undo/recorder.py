@@ -16,6 +16,7 @@ from treadle.coder.undo.journal import Began, NoSnapshot
 from treadle.coder.undo.losses import describe_losses
 from treadle.coder.undo.object_store import ObjectStore, explained
 from treadle.coder.undo.recording import Recording, recover
+from treadle.coder.undo.records import TurnRecord
 from treadle.coder.undo.report import FilesChanged, ModelNote, UndoReport, is_hidden
 from treadle.coder.undo.session_lock import undo_folder
 from treadle.errors import TreadleError
@@ -101,6 +102,16 @@ class Recorder:
             finally:
                 await self._do(recording.end_edit, call)
                 self._pause(recording)
+
+    async def so_far(self) -> TurnRecord | None:
+        """The running turn's changes, up to the last call that has ended."""
+        async with self._alone():
+            if self._open is None:
+                return None
+            recording = self._open[1]
+            if recording.stale and not self._commands:
+                await self._snapshot(recording)
+            return await self._do(recording.so_far)
 
     async def finish(self, *, busy: bool) -> FilesChanged | None:
         """Store what has been recorded. Commands that are still running go on in a new record."""

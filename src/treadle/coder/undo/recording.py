@@ -134,6 +134,13 @@ class Recording:
         self._journal.path.unlink()
         return turn
 
+    def so_far(self) -> TurnRecord | None:
+        """What the record would be if the turn ended at its last entry. Nothing is stored."""
+        header = next(iter(self._journal.entries), None)
+        if not (isinstance(header, Header) and self.called):
+            return None
+        return account_for(self._objects, self._disk, header, self._journal.entries)
+
     def close(self) -> None:
         """Let go of the journal. Unless the turn is finished, it then counts as crashed."""
         self._journal.close()

@@ -47,9 +47,18 @@ class Review:
         self._turns = turns
         self._session = session
 
-    def diff(self, scope: str, hidden: Callable[[bytes], bool] | None = None) -> str:
-        """The unified diff of a scope, without the `hidden` files."""
-        files = self._files(self._turns.scope(scope), hidden)
+    def diff(
+        self,
+        scope: str,
+        hidden: Callable[[bytes], bool] | None = None,
+        running: TurnRecord | None = None,
+    ) -> str:
+        """The unified diff of a scope, without the `hidden` files, and with a `running` turn."""
+        turns = self._turns.scope(scope)
+        if running and running.has_work:
+            earlier = [] if scope == "turn" else [turn for turn in turns if turn.id != running.id]
+            turns = [running, *earlier]
+        files = self._files(turns, hidden)
         return diff_of(self._objects, {file.path: file.step for file in files})
 
     def changes(self, scope: str, hidden: Callable[[bytes], bool] | None = None) -> Changes:

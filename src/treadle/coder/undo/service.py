@@ -104,16 +104,17 @@ class Undo(Guardrail):
         return await self._restore(lambda h: h.redo(dry_run, skip=skip), dry_run, stop_tasks)
 
     async def diff(self, *, last_turn: bool = False, for_model: bool = False) -> str:
-        """What the turns that are not undone changed, as a unified diff.
+        """What the turns that are not undone changed, as a unified diff. A running turn counts.
 
         Set `for_model` if a model will read it: that leaves out the files that it may not read.
         """
         scope = "turn" if last_turn else "session"
         hidden = self._is_hidden if for_model else None
-        return await self._review(lambda review: review.diff(scope, hidden))
+        running = await self._recorder.so_far() if self._recorder and self._in_turn else None
+        return await self._review(lambda review: review.diff(scope, hidden, running))
 
     async def changes(self, scope: str = "session", *, for_model: bool = False) -> Changes:
-        """The same as `diff`, by file and by hunk. During a turn, it has the turns before that.
+        """The same as `diff`, by file and by hunk, but without a turn that is still running.
 
         `scope` is `session`, `turn` for the latest, or the `turn` of a `FilesChanged` event.
         """

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from treadle.coder.worktrees.git import Git, GitError
-from treadle.coder.worktrees.trees import ConflictError, changed_entries, merge_trees, snapshot
+from treadle.coder.worktrees.trees import ConflictError, changed_entries, merge_trees
 from treadle.coder.worktrees.worktree import Worktree
 from treadle.errors import TreadleError
 from treadle.llm.text import escape_surrogates
@@ -86,13 +86,6 @@ async def merge_back(worktree: Worktree, checkout: Git, message: str) -> MergeRe
     forward = ("merge", "-q", "--ff-only", "--no-overwrite-ignore", "--no-autostash")
     await checkout(*forward, "--no-verify-signatures", merged)
     return report("merged", files=files)
-
-
-async def branch_diff(worktree: Worktree, checkout: Git) -> str:
-    """The diff from where the worktree left the checkout's branch to its files as they are now."""
-    git = await worktree.git()
-    base = await git("merge-base", "HEAD", await checkout("rev-parse", "HEAD"))
-    return escape_surrogates(await git.diff(base, await snapshot(git, "HEAD")))
 
 
 async def _require_settled(worktree: Worktree, git: Git, checkout: Git) -> None:

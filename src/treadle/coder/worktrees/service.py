@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from treadle.coder.places import data_dir, project_key
 from treadle.coder.worktrees.git import Git
-from treadle.coder.worktrees.merging import MergeReport, branch_diff, listed, merge_back
+from treadle.coder.worktrees.merging import MergeReport, listed, merge_back
 from treadle.coder.worktrees.worktree import Worktree
 from treadle.errors import ConfigError, TreadleError, describe_error
 from treadle.llm.text import escape_surrogates
@@ -130,10 +130,6 @@ class Worktrees:
         with worktree.claimed(shared=True):
             async with self._changing:
                 return await merge_back(worktree, await self.git_in(self._root), message)
-
-    async def diff(self, name: str) -> str:
-        """All that a worktree has changed since it left the checkout's branch, committed or not."""
-        return await branch_diff(await self.find(name), await self.git_in(self._root))
 
     async def discard(self, worktree: Worktree) -> None:
         """Remove a worktree and its branch, whatever they hold and whoever has claimed them."""
