@@ -5,7 +5,7 @@ import dataclasses
 
 import pytest
 
-from treadle import Ask, AskBefore, ConfigError, Conversation, Deny, Limits, Runner, tool
+from treadle import Ask, AskBefore, ConfigError, Conversation, Deny, Limits, Runner, guarded, tool
 from treadle.checkpoint import MemoryStore
 from treadle.runner import Checkpointed
 from treadle.testing import Recorder, ScriptedProvider, call
@@ -70,6 +70,23 @@ async def test_the_first_runners_guards_and_both_budgets_bind_after_a_handoff(pa
     assert not ledger
     assert (await team(9, limits=Limits(rounds=3)).run("go")).rounds == 3
     assert (await team(4).run("go")).rounds == 5
+
+
+async def test_a_specialists_input_guard_reads_the_words_that_led_to_it():
+    guards = [lambda text: Deny("No.") if "secret" in text else None]
+    billing = Runner(ScriptedProvider(), name="billing", input_guards=guards)
+    triage = Runner(
+        ScriptedProvider(call("transfer_to_billing")), name="triage", handoffs=[billing]
+    )
+    result = await triage.run("my secret")
+    assert (result.cause, result.agent, billing.provider.requests) == ("input_guard", "triage", [])
+
+
+async def test_a_child_that_pauses_outside_a_run_is_denied(pay, ledger):
+    model = ScriptedProvider(call("pay", amount=1))
+    child = Runner(model, name="c", tools=[pay], guardrails=[AskBefore({pay: "low"})])
+    output = await guarded(child.as_tool()).call("c", {"prompt": "Pay."})
+    assert (output.outcome, ledger) == ("denied", [])
 
 
 async def test_handoffs_need_distinct_names_and_a_run_can_choose_who_answers():

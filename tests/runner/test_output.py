@@ -19,6 +19,14 @@ class City:
     people: int
 
 
+@dataclasses.dataclass
+class Asserts:
+    n: int
+
+    def __post_init__(self):
+        assert self.n
+
+
 class Mood(enum.Enum):
     GOOD = "good"
 
@@ -43,6 +51,7 @@ OSLO = '{"name": "Oslo", "people": 7}'
         (list[int], "Found:\n[1]\nThat is all.", [1]),
         (list[int], "They are: [1, 2].", [1, 2]),
         (City | None, "null", None),
+        ({"type": "array", "items": {"type": "integer"}}, "[1]", [1]),
     ],
 )
 async def test_an_answer_is_accepted_at_once(kind, reply, value):
@@ -59,13 +68,22 @@ async def test_an_answer_is_accepted_at_once(kind, reply, value):
         (dict[str, int], "Write {} for none, but I cannot tell."),
         (City | str, '{"name": "Oslo"}'),
         (Literal["yes", "no"], "yes and no"),
+        ({"type": "array", "items": {"minimum": 2}}, "[1]"),
+        (Asserts, '{"n": 0}'),
         (list[int], "[" * 5000 + "]" * 5000),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 async def test_what_only_looks_like_an_answer_goes_back(kind, reply):
     result = await Runner(ScriptedProvider(then=reply), output_retries=1).run("go", output=kind)
     assert (result.cause, result.rounds) == ("invalid_output", 2)
+
+
+async def test_resuming_without_the_output_type_is_noticed():
+    runner = Runner(ScriptedProvider(ProviderError("auth", "bad key"), "Oslo."))
+    failed = await runner.run("go", output=City)
+    [warning] = (await runner.run(conversation=failed.conversation)).warnings
+    assert "resumed without" in warning
 
 
 async def test_the_schema_goes_to_the_vendor_unless_text_will_do():

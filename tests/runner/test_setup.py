@@ -10,6 +10,7 @@ from treadle import (
     ConfigError,
     Conversation,
     Deny,
+    Guardrail,
     ModelSettings,
     RunContext,
     Runner,
@@ -80,6 +81,14 @@ async def test_what_is_no_prompt_is_refused(prompt):
 
 def no_secrets(text):
     return Deny("It has a secret.") if "secret" in text else None
+
+
+def test_a_guardrail_that_overrides_nothing_is_named(caplog):
+    class Misspelt(Guardrail):
+        async def befor(self, call, ctx): ...
+
+    Runner(ScriptedProvider(), guardrails=[Misspelt(), AskBefore({})])
+    assert [message[:23] for message in caplog.messages] == ["Misspelt guards nothing"]
 
 
 async def test_blocked_input_reaches_neither_the_model_nor_the_history():

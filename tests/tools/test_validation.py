@@ -3,9 +3,19 @@
 import dataclasses
 import functools
 import logging
-from typing import Annotated, NewType, NotRequired, Protocol, TypedDict
+from typing import (
+    Annotated,
+    Generic,
+    NamedTuple,
+    NewType,
+    NotRequired,
+    Protocol,
+    TypedDict,
+    TypeVar,
+)
 
 import annotated_types
+import attrs
 import msgspec
 import pydantic
 import pytest
@@ -56,6 +66,38 @@ class Tree(msgspec.Struct):
     children: "list[Tree]" = []
 
 
+T = TypeVar("T")
+
+
+class Box(msgspec.Struct, Generic[T]):
+    n: T
+
+
+@dataclasses.dataclass
+class Base(Generic[T]):
+    n: T
+
+
+@dataclasses.dataclass
+class Derived(Base[PositiveInt]):
+    pass
+
+
+@attrs.define
+class WithAttrs:
+    n: PositiveInt
+
+
+class Pair(NamedTuple):
+    n: PositiveInt
+    unit: str = ""
+
+
+class Row(msgspec.Struct, array_like=True):
+    n: PositiveInt
+    unit: str = ""
+
+
 async def results_of(tools, *calls, **options):
     result = await Runner(ScriptedProvider(list(calls), "Done."), tools=tools).run("go", **options)
     return result.conversation.messages[2].results
@@ -69,6 +111,8 @@ async def results_of(tools, *calls, **options):
         (dict[str, list[Annotated[int, annotated_types.Gt(0)]]], lambda n: {"a": [n]}),
         (tuple[Positive, PositiveInt], lambda n: [n, 1]),
         (list[NewType("Count", PositiveInt)], lambda n: [n]),
+        *((kind, lambda n: {"n": n}) for kind in (Box[PositiveInt], Derived, WithAttrs)),
+        *((kind, lambda n: [n]) for kind in (Pair, Row, pydantic.RootModel[list[Positive]])),
         (Tree, lambda n: {"children": [{"children": [{"n": n}]}]}),
         *(
             (list[kind], lambda n: [{"n": n}])

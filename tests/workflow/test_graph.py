@@ -255,4 +255,4 @@ async def test_a_workflow_as_a_tool():
     await Runner(model, tools=[billing], reviewer=Policy(lambda asked: asked.approve())).run("go")
     good, bad = model.requests[1].messages[-1].results
     assert good.output == "billed 2"
-    assert bad.is_error and "`order.amount`" in bad.output
+    assert bad.is_error and "bad value for bill(order)" in bad.output

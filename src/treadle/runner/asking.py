@@ -23,6 +23,8 @@ class AskBefore(Guardrail):
     """
 
     def __init__(self, risks: Mapping[Any, Risk], *, missing_ok: bool = False) -> None:
+        if not isinstance(risks, Mapping):
+            raise ConfigError('AskBefore takes a risk for each tool, as in {"pay": "high"}')
         if wrong := set(risks.values()) - set(RISKS):
             raise ConfigError(f"a risk is one of {', '.join(RISKS)}, not {wrong.pop()!r}")
         self._risks = {_name_of(key): risk for key, risk in risks.items()}

@@ -1,8 +1,9 @@
 """Plain functions in the place of seams: prompts, gates, sinks, guardrails, guards, validators."""
 
 import inspect
+import logging
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 from treadle.llm.conversation import Conversation
 from treadle.llm.events import Event
@@ -15,6 +16,8 @@ from treadle.tools.signature import Signature, deps_named_by
 
 #: A plain or async function, which takes its seam's value and perhaps the `RunContext`.
 Function = Callable[..., Any]
+
+_log = logging.getLogger(__name__)
 
 
 class Callback:
@@ -133,7 +136,14 @@ def as_gate(gate: Any) -> Gate:
 
 def as_guardrail(guardrail: Any) -> Guardrail:
     """A `Guardrail`, from one or from a function."""
-    return guardrail if _has(guardrail, "before") else _FunctionGuardrail(guardrail)
+    if not _has(guardrail, "before"):
+        return _FunctionGuardrail(guardrail)
+    steps = [name for name in vars(Guardrail) if not name.startswith("_")]
+    own = (getattr(getattr(guardrail, step, None), "__func__", None) for step in steps)
+    if type(guardrail) is not Guardrail and list(own) == [vars(Guardrail)[step] for step in steps]:
+        name = type(guardrail).__name__
+        _log.warning("%s guards nothing: it overrides none of %s", name, ", ".join(steps))
+    return cast(Guardrail, guardrail)
 
 
 def as_sink(sink: Any) -> Sink:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from treadle.llm.messages import Json, ToolUse, new_id
-from treadle.review.types import Reviewer
+from treadle.review.types import Reviewer, ReviewRequest
 from treadle.runner.dispatch import Dispatcher, Step
 from treadle.runner.seams import Guardrail
 from treadle.tools.base import Tool, ToolDeniedError, ToolOutput
@@ -27,7 +27,9 @@ class Guarded(ToolSource):
         call = ToolUse(new_id("call"), name, arguments)
         ctx = ctx or RunContext()
         await self._prepare(ctx)
-        return await self._carry_out(await self._dispatcher.resolve(call, ctx))
+        step = await self._dispatcher.resolve(call, ctx)
+        output = await self._carry_out(step)
+        return _unanswered(step.paused_for[0]) if step.paused_for else output
 
     async def list_tools(self, ctx: RunContext) -> list[Tool]:
         await self._prepare(ctx)
@@ -46,9 +48,12 @@ class Guarded(ToolSource):
         step.ctx.reviewer = self._reviewer or step.ctx.reviewer
         await self._dispatcher.judge(step)
         if step.waiting:
-            reason = f"nobody is here to approve this call. {step.waiting.summary}"
-            step.refusal = ToolDeniedError(reason).as_output()
+            step.refusal = _unanswered(step.waiting)
         return await self._dispatcher.execute(step)
+
+
+def _unanswered(request: ReviewRequest) -> ToolOutput:
+    return ToolDeniedError(f"nobody is here to approve this call. {request.summary}").as_output()
 
 
 class _GuardedTool(Tool):

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from treadle.llm.events import Notice
 from treadle.llm.messages import Json, Message
 from treadle.runner.events import RunEvent
 from treadle.runner.functions import Callback
@@ -20,6 +21,8 @@ MAX_CORRECTIONS = 3
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
 _JSON_START = re.compile(r"^(?:```(?:json)?)?[ \t]*([\[{])", re.MULTILINE | re.IGNORECASE)
 _NOT_JSON = object()
+#: A section of the conversation's state, which is there while a typed answer is awaited.
+_AWAITED = "output"
 
 
 class ModelRetry(ToolError):  # noqa: N818
@@ -36,7 +39,9 @@ class OutputGate(Gate):
         self.value: Any = None
         self._retries_left = retries
         schema: Json = self.shape.schema if self.shape else {"type": "string"}
-        self._options: list[Json] = schema.get("anyOf", [schema])
+        self._options: list[Json] = [
+            o for o in schema.get("anyOf", [schema]) if isinstance(o, dict)
+        ]
         self._takes_text = {"type": "string"} in self._options
 
     @property
@@ -55,10 +60,22 @@ class OutputGate(Gate):
             f"Give your final answer as {form}one JSON value and nothing else. Its schema: {schema}"
         )
 
+    async def begin(self, ctx: RunContext, *, prompted: bool) -> None:
+        """Tell the model the form along with a prompt, or notice that a resumed run has lost it."""
+        if prompted:
+            ctx.conversation.state.pop(_AWAITED, None)
+            if self.shape:
+                ctx.note(self.instructions)
+                ctx.state(_AWAITED)["typed"] = True
+        elif not self.shape and _AWAITED in ctx.conversation.state:
+            text = "This run began with output=, and was resumed without: its answer is unchecked."
+            await ctx.emit(Notice(text, "warning"))
+
     async def check(self, reply: Message, ctx: RunContext) -> str | None:
         try:
             self.value = await self._validated(self._read(reply.text), ctx)
             self.passed = True
+            ctx.conversation.state.pop(_AWAITED, None)
         except ToolError as error:
             fault = str(error).rstrip(".")
             self._retries_left -= 1

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from treadle.errors import ConfigError, describe_error
 from treadle.llm.conversation import Conversation
 from treadle.llm.events import Event, Notice, TextDelta, ThinkingDelta
-from treadle.llm.messages import Message, Text
+from treadle.llm.messages import Block, Message, Text
 from treadle.llm.provider import Provider, ProviderError, Reply, Request
 from treadle.review.types import ReviewRequest
 from treadle.runner import events
@@ -228,8 +228,7 @@ class Run:
         await prepare_guardrails(self._first, self._team.values(), self.ctx)
         await self._check_agent()
         await self._guard_input()
-        if self.outbox and self._output.instructions:
-            self.ctx.note(self._output.instructions)
+        await self._output.begin(self.ctx, prompted=bool(self.outbox))
         self._admitted = self.ctx.ending is None
         return self._admitted
 
@@ -243,7 +242,7 @@ class Run:
         state = self.conversation.state.get(HANDOFF, {})
         agent = self._team.get(state.pop("next")) if "next" in state else None
         previous = self.lineup.agent
-        if agent is None or agent is previous:
+        if agent is None or agent is previous or not await self._may_take_over(agent):
             return
         state["agent"] = agent.name
         self._take_up(agent)
@@ -253,14 +252,25 @@ class Run:
         await self.check_price()
         await self.emit(events.Handoff(previous.name, agent.name or ""))
 
+    async def _may_take_over(self, agent: "Runner") -> bool:
+        """Put the user's latest words to the input guards of a runner that has not seen them."""
+        guards = [guard for guard in agent.input_guards if guard not in self.lineup.input_guards]
+        said = (_user_words(message.blocks) for message in reversed(self.conversation.messages))
+        if guards and (
+            objection := await objection_of(guards, next(filter(None, said), ""), self.ctx)
+        ):
+            self.ctx.note(f"{agent.name} refused the conversation, so you still have it.")
+            self.ctx.stop("blocked", "input_guard", objection)
+            return False
+        return True
+
     async def _guard_input(self) -> None:
         """Put the user's new words to the input guards. What they refuse is never stored."""
         guards = self.lineup.input_guards
         unseen = self.outbox[self._unguarded :]
-        words = [b.text for b in unseen if isinstance(b, Text) and b.source == "user"]
-        if guards and words:
+        if guards and (words := _user_words(unseen)):
             del self.outbox[self._unguarded :]  # so that a guard that raises lets nothing through
-            if objection := await objection_of(guards, "\n\n".join(words), self.ctx):
+            if objection := await objection_of(guards, words, self.ctx):
                 self.ctx.stop("blocked", "input_guard", objection)
                 unseen = [b for b in unseen if isinstance(b, Text) and b.source != "user"]
             self.outbox += unseen
@@ -375,6 +385,10 @@ class Run:
             result.output = self.text if plain else gate.value
             result.answer_in = "output" if plain or gate.passed else None
         return result
+
+
+def _user_words(blocks: Sequence[Block]) -> str:
+    return "\n\n".join(b.text for b in blocks if isinstance(b, Text) and b.source == "user")
 
 
 async def require_price(provider: Provider) -> None:

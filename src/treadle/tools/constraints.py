@@ -1,5 +1,6 @@
 """Finding whose constraints a type carries, since msgspec and pydantic ignore each other's."""
 
+import collections
 import dataclasses
 import types
 import typing
@@ -8,18 +9,20 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
+#: By the name that each has in JSON: its type, and whether it is required.
+Fields = dict[str, tuple[Any, bool]]
 #: What `msgspec.Meta` and `pydantic.Field` call by the same name.
 _SHARED = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length")
 
 
 def libraries_in(annotation: Any) -> set[str]:
-    """Which of `msgspec` and `pydantic` have constraints anywhere inside a type."""
-    found = set()
-    for part in _parts(annotation, set()):
-        if isinstance(part, msgspec.Meta):
-            found.add("msgspec")
-        elif _is_pydantic(part):
-            found.add("pydantic")
+    """Which of `msgspec` and `pydantic` are needed for the constraints anywhere inside a type."""
+    parts = list(_parts(annotation, set()))
+    found = {"pydantic"} if any(map(_is_pydantic, parts)) else set()
+    # pydantic does not fill in the type variables of a dataclass's base, so it cannot do it alone.
+    inherits = any(dataclasses.is_dataclass(part) and dict(_type_arguments(part)) for part in parts)
+    if (found and inherits) or any(isinstance(part, msgspec.Meta) for part in parts):
+        found.add("msgspec")
     return found
 
 
@@ -34,7 +37,7 @@ def pydantic_twin(annotation: Any, made: dict[Any, Any] | None = None) -> Any:
     if origin is Annotated:
         extras = [_as_field(x) if isinstance(x, msgspec.Meta) else x for x in arguments[1:]]
         return Annotated[pydantic_twin(arguments[0], made), *extras]
-    if (fields := _fields(origin or annotation)) is None:
+    if (fields := _fields(annotation)) is None:
         if origin is Literal or not arguments:
             return annotation
         twins = tuple(pydantic_twin(argument, made) for argument in arguments)
@@ -43,17 +46,37 @@ def pydantic_twin(annotation: Any, made: dict[Any, Any] | None = None) -> Any:
         return (
             made[annotation]
             or Annotated[
-                Any, pydantic.AfterValidator(lambda value: made[annotation].model_validate(value))
+                Any, pydantic.AfterValidator(lambda value: _validated(made[annotation], value))
             ]
         )
     made[annotation] = None
-    definitions: dict[str, Any] = {}
-    for number, (name, (kind, required)) in enumerate(fields.items()):
-        optional: dict[str, Any] = {} if required else {"default_factory": lambda: None}
-        field = pydantic.Field(alias=name, **optional)
-        definitions[f"field_{number}"] = (pydantic_twin(kind, made), field)
-    made[annotation] = pydantic.create_model((origin or annotation).__name__, **definitions)
+    fields = {name: (pydantic_twin(kind, made), needed) for name, (kind, needed) in fields.items()}
+    made[annotation] = _twin_class(origin or annotation, fields)
     return made[annotation]
+
+
+def _twin_class(kind: Any, fields: Fields) -> Any:
+    import pydantic
+
+    if getattr(kind, "__pydantic_root_model__", False):
+        return fields["root"][0]
+    definitions: dict[str, Any] = {}
+    for number, (name, (twin, required)) in enumerate(fields.items()):
+        optional: dict[str, Any] = {} if required else {"default_factory": lambda: None}
+        definitions[f"field_{number}"] = (twin, pydantic.Field(alias=name, **optional))
+    is_struct = issubclass(kind, msgspec.Struct)
+    if not (kind.__struct_config__.array_like if is_struct else issubclass(kind, tuple)):
+        return pydantic.create_model(kind.__name__, **definitions)
+    defaults = [None for _, required in fields.values() if not required]
+    row: Any = collections.namedtuple("Row", definitions, defaults=defaults)  # type: ignore[misc]
+    row.__annotations__ = {name: twin for name, (twin, _) in definitions.items()}
+    return row
+
+
+def _validated(twin: Any, value: Any) -> Any:
+    import pydantic
+
+    return pydantic.TypeAdapter(twin).validate_python(value)
 
 
 def _parts(annotation: Any, seen: set[Any]) -> Iterator[Any]:
@@ -69,8 +92,15 @@ def _parts(annotation: Any, seen: set[Any]) -> Iterator[Any]:
         yield from _parts(part, seen)
 
 
-def _fields(kind: Any) -> dict[str, tuple[Any, bool]] | None:
-    """For a class with fields: each one's type and whether it is required, by its JSON name."""
+def _fields(annotation: Any) -> Fields | None:
+    """For a class with fields, generic or not: each one's type and whether it is required."""
+    if (fields := _declared_fields(get_origin(annotation) or annotation)) is None:
+        return None
+    given = dict(_type_arguments(annotation))
+    return {name: (_filled(kind, given), required) for name, (kind, required) in fields.items()}
+
+
+def _declared_fields(kind: Any) -> Fields | None:
     if not isinstance(kind, type):
         return None
     if issubclass(kind, msgspec.Struct):
@@ -83,15 +113,37 @@ def _fields(kind: Any) -> dict[str, tuple[Any, bool]] | None:
             field.alias or name: (field.rebuild_annotation(), field.is_required())
             for name, field in kind.__pydantic_fields__.items()
         }
-    if typing.is_typeddict(kind) or hasattr(kind, "__required_keys__"):
-        required = kind.__required_keys__  # type: ignore[attr-defined]
-        return {name: (hint, name in required) for name, hint in _hints(kind).items()}
     if dataclasses.is_dataclass(kind):
         hints = _hints(kind)
         return {
             f.name: _dataclass_field(f, hints.get(f.name, Any)) for f in dataclasses.fields(kind)
         }
-    return None
+    if hasattr(kind, "__required_keys__"):  # a TypedDict
+        required = kind.__required_keys__
+    elif hasattr(kind, "_field_defaults"):  # a NamedTuple
+        required = _hints(kind).keys() - kind._field_defaults.keys()
+    elif hasattr(kind, "__attrs_attrs__"):
+        required = {a.name for a in kind.__attrs_attrs__ if repr(a.default) == "NOTHING"}
+    else:
+        return None
+    return {name: (hint, name in required) for name, hint in _hints(kind).items()}
+
+
+def _type_arguments(annotation: Any) -> Iterator[tuple[Any, Any]]:
+    """What each type variable of a generic class stands for, its bases' included."""
+    kind = get_origin(annotation) or annotation
+    variables = getattr(kind, "__parameters__", ()) if get_args(annotation) else ()
+    given = dict(zip(variables, get_args(annotation), strict=False))
+    for base in vars(kind).get("__orig_bases__", ()) if isinstance(kind, type) else ():
+        yield from ((variable, _filled(value, given)) for variable, value in _type_arguments(base))
+    yield from given.items()
+
+
+def _filled(annotation: Any, given: dict[Any, Any]) -> Any:
+    if isinstance(annotation, typing.TypeVar):
+        return given.get(annotation, annotation)
+    variables = getattr(annotation, "__parameters__", ()) if get_origin(annotation) else ()
+    return annotation[tuple(given.get(v, v) for v in variables)] if variables else annotation
 
 
 def _dataclass_field(field: "dataclasses.Field[Any]", hint: Any) -> tuple[Any, bool]:

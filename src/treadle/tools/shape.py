@@ -10,6 +10,7 @@ import msgspec
 
 from treadle.llm.messages import Json
 from treadle.tools.constraints import libraries_in, pydantic_twin
+from treadle.tools.json_schema import faults
 
 Validate = Callable[[Any], Any]
 _NAMED_SCHEMAS = ("properties", "$defs", "patternProperties")
@@ -17,9 +18,16 @@ _DATA = ("default", "enum", "const", "examples", "required")
 
 
 class Shape:
-    """Uses msgspec, and imports pydantic only for a type that needs it."""
+    """Of a type, or of a plain JSON Schema. It imports pydantic only for a type that needs it."""
 
     def __init__(self, annotation: Any) -> None:
+        self._check: Validate | None = None
+        if isinstance(annotation, dict):
+            self.schema: Json = annotation
+            self._validate: Validate = partial(_fitting, annotation)
+            return
+        if isinstance(annotation, list):
+            raise TypeError(f"{annotation!r} is no type: for a choice of types, write A | B")
         libraries = libraries_in(annotation)
         order = [_through_msgspec, _through_pydantic]
         if "pydantic" in libraries:
@@ -32,7 +40,6 @@ class Shape:
                 raise
             schema, self._validate = order[1](annotation)
             enforces_all = not libraries
-        self._check: Validate | None = None
         if not enforces_all:
             schema, self._check = _through_pydantic(pydantic_twin(annotation))
         self.schema = _inline(schema)
@@ -45,6 +52,8 @@ class Shape:
             return self._validate(value)
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
+        except AssertionError as error:  # in a `__post_init__`; pydantic reads it likewise
+            raise ValueError(str(error) or "it fails the type's own check") from None
 
 
 def as_json(value: Any) -> Any:
@@ -74,6 +83,12 @@ def _as_builtin(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
     raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+def _fitting(schema: Json, value: Any) -> Any:
+    if found := faults(value, schema):
+        raise ValueError("; ".join(found))
+    return value
 
 
 def _through_msgspec(annotation: Any) -> tuple[Json, Validate]:

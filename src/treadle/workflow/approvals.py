@@ -88,6 +88,8 @@ class Approvals(Reviewer):
             values = node.parse(arguments)
             verdict = node.review(**values) if callable(node.review) else node.review
             verdict = await verdict if inspect.isawaitable(verdict) else verdict
+            if not isinstance(verdict, Deny | Ask | None):
+                raise TypeError(f"its review gave {verdict!r}, but must give Ask, Deny or None")
             if isinstance(verdict, Deny):
                 raise DeniedError(verdict.reason)
             if verdict is None or (approved and RISKS.index(verdict.risk) <= RISKS.index(approved)):

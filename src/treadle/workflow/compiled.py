@@ -22,7 +22,7 @@ from treadle.tools.shape import as_json
 from treadle.workflow.approvals import DeniedError
 from treadle.workflow.execution import Execution, WorkflowOptions
 from treadle.workflow.layout import END, START, Layout
-from treadle.workflow.node import NodeContext, Waiting
+from treadle.workflow.node import Node, NodeContext, Waiting
 from treadle.workflow.state import State, WorkflowEnd, WorkflowEvent, WorkflowResult, WorkflowStart
 
 #: Stores a run's state as it now is, and returns its checkpoint if it has one of its own.
@@ -114,8 +114,8 @@ class Workflow:
 
     def as_tool(self, description: str, *, read_only: bool = False) -> Tool:
         """The workflow for a model to call. Its reviews go to the runner's reviewer."""
-        inputs = [pair for node in self._layout.after(START) for pair in node.shapes.items()]
-        shapes = dict(inputs[:1])
+        first = next((node for node in self._layout.after(START) if node.shapes), None)
+        shapes = dict([*first.shapes.items()][:1]) if first else {}
         properties = {name: dict(shape.schema) for name, shape in shapes.items()}
         parameters: Json = {"type": "object", "properties": properties, "required": [*shapes]}
         for schema in properties.values():
@@ -123,8 +123,6 @@ class Workflow:
                 parameters["$defs"] = schema.pop("$defs")
 
         async def handler(arguments: Json, ctx: RunContext) -> Any:
-            if arguments.keys() != shapes.keys():
-                raise ToolError(f"Call it as {self.name}({', '.join(shapes)}).")
             result = await self.run(
                 next(iter(arguments.values()), None),
                 deps=ctx.deps,
@@ -139,7 +137,11 @@ class Workflow:
                 )
             return result.output
 
-        return Tool(self.name, description, parameters, handler, read_only=read_only, timeout=None)
+        made = _WorkflowTool(
+            self.name, description, parameters, handler, read_only=read_only, timeout=None
+        )
+        made.first = first
+        return made
 
     def _as_function(self) -> Callable[..., Any]:
         """For a node of another workflow, whose checkpoints then hold this one's state."""
@@ -232,6 +234,22 @@ class Workflow:
             if name in state.values and state.values[name] == value:  # else it is some input
                 outputs[name] = self._layout.nodes[name].output.parse(value)
         return outputs if len(outputs) > 1 else next(iter(outputs.values()), None)
+
+
+class _WorkflowTool(Tool):
+    """Its one argument is checked by the node that takes it, which knows more than the schema."""
+
+    first: Node | None = None
+
+    def _check_arguments(self, arguments: Json) -> None:
+        names = self.parameters["required"]
+        if list(arguments) != names:
+            raise ToolError(f"Call it as {self.name}({', '.join(names)}).")
+        try:
+            if self.first:
+                self.first.parse(arguments)
+        except ValueError as error:
+            raise ToolError(f"Invalid arguments: {error}.") from None
 
 
 class _Writer:
