@@ -170,10 +170,11 @@ async def test_each_model_is_asked_for_its_own_output_limit(provider, model, lim
     assert body["tools"][0].get("eager_input_streaming", False) == (provider == "anthropic")
 
 
-async def test_the_default_limit_leaves_room_in_the_window_for_the_prompt(server):
+@pytest.mark.parametrize(("tokens", "least"), [(30_000, 8000), (39_900, 6000)])
+async def test_the_default_limit_fits_the_window_and_is_never_tiny(tokens, least, server):
     server.play(chat())
-    await ask(server.connect("together", context_window=50_000), Message.user("word " * 24_000))
-    assert 8000 < server.bodies[0]["max_tokens"] <= 20_000
+    await ask(server.connect("together", context_window=50_000), Message.user("word" * tokens))
+    assert least < server.bodies[0]["max_tokens"] <= 50_000 - tokens
 
 
 async def test_an_unknown_hosts_own_tiny_limit_is_noticed_and_lifted(server, heard):

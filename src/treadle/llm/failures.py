@@ -197,7 +197,7 @@ def _kind(endpoint: Endpoint, status: int, raw: str, wait: float | None) -> Erro
         return "rate_limit"
     if status in (401, 403) or re.search(_BAD_KEY, raw):
         return "auth"
-    silent_overflow = status == 400 and not raw.strip() and endpoint.catalog == "cerebras"
+    silent_overflow = status == 400 and not raw.strip() and endpoint.profile.overflows_silently
     if status == 413 or silent_overflow or re.search(_OVERFLOW, raw):
         return "overflow"
     permanent = status == 501 or (status == 500 and re.search(_PERMANENT, raw))

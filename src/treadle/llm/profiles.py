@@ -30,6 +30,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     limit_within_window: bool = False  # the prompt plus the limit must fit the window
     context_window: int | None = None  # where it differs from the catalogue's
+    window_list: str | None = None  # the path of a list of models that gives the loaded window
+    overflows_silently: bool = False  # a prompt that is too long gets a 400 with no body
 
     # Reasoning.
     thinking: Literal[
@@ -69,6 +71,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     result_images: frozenset[str] = frozenset()  # Gemini: the types that a result may hold
     search_tool: Json | None = None  # the host's own web search
     search_sources: bool = False  # it lists all the pages that a search found only on request
+    declares_hosted_tools: bool = False  # Gemini: they go beside functions only with a flag
     freeform_tools: bool = False
     apply_patch: bool = False  # it was trained to edit files with that tool
 
@@ -160,7 +163,7 @@ _ROWS: tuple[_Row, ...] = (
     _row(hosts="chatgpt", model=r"gpt-6\.2-sol|gpt-6\.1-(sol|terra)", context_window=500_000),
 
     # Gemini. Gemma and the like share the protocol, and do not think.
-    _row(wires="gemini", thinking="none", signed_calls=True),
+    _row(wires="gemini", thinking="none", signed_calls=True, declares_hosted_tools=True),
     _row(**_GEMINI, files=_PDF | {"audio/", "video/", "image/hei"},
          search_tool={"googleSearch": {}}),
     _row(**_GEMINI, before=(3, 0), signed_calls=False),
@@ -192,7 +195,7 @@ _ROWS: tuple[_Row, ...] = (
          user_after_tool=False, seed_field="random_seed", cache_field="prompt_cache_key",
          cache_headers=("x-affinity",)),
     _row(hosts="groq", limit_field="max_completion_tokens", replay_reasoning="never"),
-    _row(hosts="cerebras", limit_field="max_completion_tokens"),
+    _row(hosts="cerebras", limit_field="max_completion_tokens", overflows_silently=True),
     _row(hosts="kimi", wires="chat", efforts=_LOW_HIGH_MAX | _FROM_LOW, lacks={"forced_tool"},
          replay_reasoning="required", schema_mode="none"),
     _row(hosts="kimi", wires="chat", before=(3, 0), thinking="switch", efforts={"none": "none"}),
@@ -205,6 +208,7 @@ _ROWS: tuple[_Row, ...] = (
     # The clouds.
     _row(hosts="bedrock", search_tool=None),
     _row(hosts="vertex", **_CLAUDE, search_tool=_claude_search("20250305")),
+    _row(hosts="vertex", declares_hosted_tools=False),
 
     # Models that people run themselves.
     _row(wires="ollama", efforts={"minimal": "low", "xhigh": "high"}, lacks={"forced_tool"},
@@ -212,6 +216,7 @@ _ROWS: tuple[_Row, ...] = (
     _row(wires="chat ollama", model=r"qwq|deepseek-r1|qwen3.*thinking|qwen3(\.\d)?(:[^i]*)?$",
          opens_in_thought=True),
     _row(hosts="ollama lmstudio vllm llamacpp", cache_seconds=None, search_tool=None),
+    _row(hosts="lmstudio", window_list="/api/v0/models"),
 )
 # fmt: on
 

@@ -27,7 +27,7 @@ from treadle.llm.wire.support import supported, with_extra_body
 from treadle.llm.wire.tool_list import ToolList
 from treadle.llm.wire.transcript import Transcript, Transcripts
 
-LEAST_ROOM = 1024  # tokens of output, below which a request is not worth sending
+LEAST_ROOM = 1024  # tokens of output that are asked for, however full the window is
 SMALL_OUTPUT_TOKENS = 4096
 ESTIMATE_MARGIN = 1.3  # a server may count this many tokens for each one that we estimate
 #: A reply that stops at one of these, though no limit was sent, has met a host's own default.
@@ -108,8 +108,8 @@ class Adapter:
         if entry.get("owned_by") == "llamacpp":
             settings = await self.fetch("/props", root=True)
             return number_at(settings, "default_generation_settings", "n_ctx")
-        if self.endpoint.provider == "lmstudio":
-            listed = objects_at(await self.fetch("/api/v0/models", root=True), "data", "id")
+        if self.profile.window_list:
+            listed = objects_at(await self.fetch(self.profile.window_list, root=True), "data", "id")
             entry = next((m for m in listed if m["id"] == self.endpoint.model), {})
         return next(filter(None, (number_at(entry, name) for name in _WINDOW_FIELDS)), None)
 
@@ -254,7 +254,7 @@ class Adapter:
         estimate = estimate_tokens(request.system) + tools.tokens + transcript.tokens
         await monitor.check_length(usage, estimate, self.counts_whole_prompt, emit)
         await monitor.check_cache(request, profile, usage, emit)
-        detail = " ".join(strip_controls(draft.detail).split())
+        detail = draft.detail and " ".join(strip_controls(draft.detail).split())
         if stop == "output_tokens" and "max_output_tokens" not in profile.lacks:
             size = f"it was {limit:,} tokens, and " if limit else ""
             detail = f"{size}`max_output_tokens` for {self.name} sets it"
@@ -336,7 +336,9 @@ class Adapter:
             return None
         window = self._known_window() if profile.limit_within_window else None
         if total := min(filter(None, (window, self._allowance)), default=None):
-            limit = min(limit, max(total - int(prompt * ESTIMATE_MARGIN), LEAST_ROOM))
+            # Compaction keeps a fifth of the window free, however far off the estimate is.
+            room = max(total - int(prompt * ESTIMATE_MARGIN), total // 8, LEAST_ROOM)
+            limit = min(limit, room)
         return min(filter(None, (limit, profile.output_ceiling, ceiling)))
 
     def _tool_list(self, specs: Sequence[ToolSpec], profile: Profile) -> ToolList:

@@ -93,7 +93,7 @@ class Gemini(Adapter):
             body["tools"] = offered
         if tool_config := _tool_config(settings.tool_choice if tools else None):
             body["toolConfig"] = tool_config
-        if tools and settings.hosted_tools and not self.endpoint.cloud:  # needed to mix the two
+        if tools and settings.hosted_tools and profile.declares_hosted_tools:
             body["toolConfig"] = tool_config | {"includeServerSideToolInvocations": True}
         return body
 

@@ -27,6 +27,9 @@ class TaggedDraft(Draft):
 
     def write_content(self, piece: str) -> None:
         """Take the next piece of the reply's text."""
+        if self._state == "unsure" and not self._held and "<" not in piece:  # nearly every piece
+            self.write(self.latest(self._guess), piece)
+            return
         text = self._held + piece
         self._held = ""
         if self._state == "start":
