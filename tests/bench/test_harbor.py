@@ -49,7 +49,7 @@ def test_a_file_task_and_a_lasting_server_both_score_one(harbor, tmp_path):
     # A new, writable root with this machine's programs. Every process in it ends with the first.
     sandbox = [bwrap(), "--unshare-all", "--die-with-parent", "--proc", "/proc", "--dev", "/dev"]
     sandbox += ["--tmpfs", "/tmp", "--bind", tmp_path, tmp_path]
-    needed = (programs.ROOT, programs.PROGRAMS, sys.base_prefix)
+    needed = (programs.ROOT, programs.PROGRAMS.resolve(), sys.base_prefix)
     for folder in ("/usr", "/bin", "/lib", "/lib64", "/etc", *needed):
         sandbox += ["--ro-bind-try", folder, folder]
     here = Path(__file__).with_name("harbor")
