@@ -8,6 +8,7 @@ from treadle.coder.access import Access
 from treadle.coder.session import CodingSession
 from treadle.coder.undo import Undo
 from treadle.coder.worktrees import worktrees_of
+from treadle.coder.worktrees.copying import filtered_files
 from treadle.coder.worktrees.git import Git
 from treadle.coder.worktrees.trees import changed_entries, snapshot
 from treadle.errors import ConfigError
@@ -36,7 +37,9 @@ async def changes_for(session: CodingSession, arguments: str) -> Changes:
     access = session.get(Access)
     workspace = session.workspace
     head = await _commit(git, "HEAD") or await git("mktree")  # the empty tree, before any commit
-    files = await snapshot(git, head, lambda path: access.readable(path, workspace))
+    # With its filter off, each file under Git LFS or git-crypt would seem to have changed.
+    filtered = {workspace.root / path for path in await filtered_files(git)}
+    files = await snapshot(git, head, lambda p: p not in filtered and access.readable(p, workspace))
     first, *rest = arguments.split(None, 1) or [""]
     focus = "".join(rest)
     if not (found := await _named(git, first, files)):
