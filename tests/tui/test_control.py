@@ -48,6 +48,11 @@ def test_a_command_goes_to_the_background_and_its_output_can_be_watched(start, m
     terminal.wait_for("This stops the background work", "job-1")
     terminal.answer("2")
     terminal.wait_for("Stayed in this session", "◌ job-1")
+    terminal.send(ctrl("d"))
+    terminal.wait_for("again to stop job-1 and leave")
+    terminal.send(ctrl("d"))
+    terminal.wait_for_exit()
+    assert "Stopping the background work: job-1" in terminal.text
 
 
 def test_a_subagent_goes_to_the_background_and_still_reports(start, model):
@@ -101,9 +106,8 @@ def test_follow_ups_are_held_after_an_interruption_and_outlive_a_kill(start, mod
 def test_commands_work_during_a_turn_and_an_aside_stays_out_of_it(start, model):
     hold = Hold()
     look = call("read", path="README.md")
-    model.play(
-        call("write", path="a.txt", content="fresh\n"), [hold, look], Hold(), "It is a demo."
-    )
+    changes = [call("write", path="a.txt", content="fresh\n"), call("bash", command="echo made >b")]
+    model.play(changes, [hold, look], Hold(), "It is a demo.")
     terminal = start(*UNASKED, size=(80, 50))
     terminal.enter("Begin")
     terminal.wait_until(hold.reached.is_set)
@@ -161,6 +165,7 @@ def test_a_code_block_is_copied_as_its_source_over_ssh_and_on_a_desktop(start, m
     assert not (tmp_path / "copied").exists()
 
     terminal = start("-c", "--fork", env=desktop)
+    terminal.wait_for("Another session")
     terminal.enter("/copy all")
     terminal.wait_for("Copied 5 lines")
     assert (tmp_path / "copied").read_text() == f"**Run**:\n```sh\n{code}\n```"

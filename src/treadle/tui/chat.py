@@ -126,6 +126,8 @@ class Chat:
     def leave(self, answer: Answer | None = None) -> None:
         """End `run` with this answer."""
         if not self._ended.done():
+            if ended := self.home.ended_by_leaving:
+                self._feed.notify(f"Stopping the background work: {', '.join(ended)}")
             self._ended.set_result(answer or Answer())
 
     @property

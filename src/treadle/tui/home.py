@@ -51,6 +51,12 @@ class Home(View):
         self._showing_keys = False
         self._pressed = ("", "", 0.0)  # a key that waits for its second press, its hint, until when
 
+    @property
+    def ended_by_leaving(self) -> list[str]:
+        """The ids of the background work that does not outlive the session."""
+        kept = "command" if self._session.options.keep_jobs else None
+        return [task.id for task in self._session.tasks.running if task.kind != kept]
+
     def press(self, key: Key) -> None:
         repeated = key.name == self._pressed[0] and time.monotonic() < self._pressed[2]
         self._pressed = ("", "", 0.0)
@@ -69,9 +75,8 @@ class Home(View):
             else:
                 self._press_escape(repeated)
         elif key.name == "c-d" and empty:
-            self._twice(
-                key.name, "leave", repeated or not self._actions.working, self._actions.leave
-            )
+            at_once = not (self._actions.working or self._session.tasks.running)
+            self._twice(key.name, self._leaving(), repeated or at_once, self._actions.leave)
         elif key.name == "s-tab":
             self._display.spawn(self._next_mode())
         elif key.name == "c-o" and self.feed.calls:
@@ -136,7 +141,11 @@ class Home(View):
             self._actions.interrupt()
         else:
             self.composer.take()
-        self._twice("c-c", "leave", repeated, self._actions.leave)
+        self._twice("c-c", self._leaving(), repeated, self._actions.leave)
+
+    def _leaving(self) -> str:
+        ended = self.ended_by_leaving
+        return f"stop {', '.join(ended)} and leave" if ended else "leave"
 
     def _press_escape(self, repeated: bool) -> None:
         if self._actions.working:
