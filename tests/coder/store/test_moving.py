@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from tests.support.model_server import call
+from tests.support.command import wait_until
+from tests.support.model_server import Hold, call
 from treadle.coder import Options, Project, open_session
 from treadle.coder.store import list_sessions
 from treadle.testing import ScriptedProvider
@@ -43,6 +44,19 @@ def test_a_renamed_project_keeps_its_sessions_and_their_undo_history(
     assert [info.id for info in list_sessions(moved)] == [session_id]
     if leaves == "a new project":
         assert [info.title for info in list_sessions(project)] == ["Another project"]
+
+
+@pytest.mark.parametrize("leaves_a_link", [True, False])
+def test_a_project_may_be_renamed_in_mid_turn(treadle, model, project, leaves_a_link):
+    model.play(call("bash", command="rm README.md"), [hold := Hold(), "done"])
+    with treadle.start(*RUN, "Remove it") as running:
+        wait_until(hold.reached.is_set)
+        moved = project.rename(project.with_name("renamed"))
+        if leaves_a_link:
+            project.symlink_to(moved)
+        hold.release.set()
+        running.communicate()
+    assert treadle("undo", cwd=moved).returncode == 0 and (moved / "README.md").exists()
 
 
 def test_a_project_that_was_moved_by_copying_is_found_by_the_sessions_id(

@@ -141,6 +141,7 @@ async def test_code_that_was_moved_stays_if_its_old_file_cannot_take_it_back(age
     assert (report.changed, report.conflicts, report.held) == (["other"], ["old.py"], ["new.py"])
 
 
+@pytest.mark.usefixtures("either_pace")
 async def test_a_loss_is_told_during_the_turn_but_a_hidden_file_not_to_the_model(start, project):
     (project / "secret.sql").write_bytes(LARGE)
     agent = await start(reviewer=Approving(), deny=("read(secret.sql)", "read(.env)"))

@@ -39,7 +39,7 @@ def follow_rename(root: Path) -> None:
         if seen is None or seen.root == os.fsencode(root):
             return
         old = Path(os.fsdecode(seen.root))
-        if not seen.born or seen.born != birth_time(os.fsencode(root)):
+        if not seen.born or seen.born != _born(root):
             return  # it is another folder, with the inode number of one that was deleted
         transcripts = list(sessions_folder(old).glob("*.jsonl"))
         whole = is_vacated(old)
@@ -47,7 +47,7 @@ def follow_rename(root: Path) -> None:
             if old.samefile(root):  # it has two paths, as through a bind mount
                 return
             # A new project has taken the old path, and may have sessions of its own by now.
-            taken = birth_time(seen.root)
+            taken = _born(old)
             transcripts = [path for path in transcripts if path.stat().st_mtime_ns < taken]
         if move_sessions(old, root, transcripts, whole=whole):
             _write_sighting(root)
@@ -61,7 +61,7 @@ def remember_place(root: Path, *, verify: bool) -> None:
     with contextlib.suppress(OSError):
         seen = _last_sighting(root)
         # One of the same folder under another path stays until all its sessions have followed.
-        if seen is None or (verify and seen.born != birth_time(os.fsencode(root))):
+        if seen is None or (verify and seen.born != _born(root)):
             _write_sighting(root)
 
 
@@ -122,6 +122,10 @@ def working_directory_in(system: str) -> str | None:
     return match[1] if match else None
 
 
+def _born(folder: Path) -> int:
+    return birth_time(os.fsencode(folder.resolve()))  # it may have become a link in mid-turn
+
+
 def _move_if_free(source: Path, target: Path) -> None:
     if source.exists() and not target.exists():
         source.rename(target)
@@ -148,6 +152,4 @@ def _write_sighting(root: Path) -> None:
     for folder in (data_dir(), path.parent):
         folder.mkdir(0o700, parents=True, exist_ok=True)
     location = os.fsencode(root)
-    replace_file(
-        path, msgspec.json.encode(_Sighting(FORMAT_VERSION, location, birth_time(location)))
-    )
+    replace_file(path, msgspec.json.encode(_Sighting(FORMAT_VERSION, location, _born(root))))

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -31,6 +32,8 @@ SMALL = 100
 PAUSE_PER_ENTRY = 40e-6
 #: And it is scanned after a command, once no other has followed for this long.
 QUIET_SECONDS = 0.02
+#: After such a command it is scanned at once, so that the model hears of a loss with the result.
+_DESTRUCTIVE = re.compile(r"\b(?:rm|mv|unlink|shred|truncate|gzip|bzip2|xz|clean|delete|rmtree)\b")
 
 
 class Recorder:
@@ -86,7 +89,8 @@ class Recorder:
                     recording = self._open[1]
                     with explained(self._folder):
                         recording.end_command(call)
-                    if recording.last and recording.last.entries <= SMALL:
+                    small = recording.last and recording.last.entries <= SMALL
+                    if small or _DESTRUCTIVE.search(text):
                         await self._snapshot(recording)
                     self._pause(recording)
 
