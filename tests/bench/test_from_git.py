@@ -59,6 +59,7 @@ def test_fixing_commits_become_tasks_whose_fix_is_hidden(bench, model, repositor
     assert "(Fix a comment): its tests pass without it" in run.stderr
     assert "(Make add() add): kept: 1 fail before it" in run.stderr
     assert [trial["status"] for trial in run.report["trials"]] == ["passed", "failed"]
+    assert run.report["models"][0]["pass_rate"] == 0.5 and "50%" in run.stdout
     sent = json.dumps(model.requests)
     assert "Make add() add" in sent and "a - b" in sent and "SECRET" not in sent
     [stored] = (home / ".local/share/treadle/bench-tasks").iterdir()

@@ -1,10 +1,10 @@
 """The adapter under real Harbor, in a sandbox with no network. Opt in with `-m live`."""
 
-import importlib.metadata
 import json
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -26,7 +26,7 @@ def harbor():
     """A Python that has Harbor and this checkout, and a folder of the wheels that Treadle needs."""
     python = programs.conda("python=3.12", "pip") / "python"
     wheels = python.parents[1] / "wheels"
-    needs = [each for each in importlib.metadata.requires("treadle") if "extra ==" not in each]
+    needs = tomllib.loads((programs.ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     for command in (
         [python, "-m", "pip", "install", "-q", "harbor==0.26.0", "-e", f"{programs.ROOT}[harbor]"],
         [sys.executable, "-m", "pip", "download", "-q", "-d", wheels, "hatchling", *needs],

@@ -18,7 +18,7 @@ def scoreboard(plan: Plan, trials: dict[Key, Trial]) -> Scoreboard:
         tasks=list(plan.tasks),
         repeats=plan.repeats,
         trials={(key.model, key.task, key.repeat): trial for key, trial in trials.items()},
-        graded=not plan.source.swe_bench,
+        graded=not plan.source.swe_bench or bool(plan.source.grading),
     )
 
 
