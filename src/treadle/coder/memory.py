@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from treadle.coder.command import Answer, Choice, Command
 from treadle.coder.frontmatter import DocumentError, read_text
 from treadle.coder.places import data_dir, project_key
+from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError, TreadleError
 from treadle.llm import Notice
@@ -68,7 +69,7 @@ class Memory(PromptSource):
         return old
 
     @tool(kind="think", shows=lambda arguments: "", read_only=True, parallel=False)
-    async def remember(self, ctx: RunContext, note: str, replaces: str = "") -> str:
+    async def remember(self, ctx: RunContext[Workspace], note: str, replaces: str = "") -> str:
         """Keep a one-line fact for later sessions here: a user's preference, or what was hard to
         find out. `replaces` quotes a note to drop."""
         if ctx.deps.agent:

@@ -10,6 +10,8 @@ from treadle.llm import Conversation, Effort, Provider
 
 
 class Options(Struct, frozen=True, kw_only=True):
+    """What a session is opened with, as flags give it. What is unset follows the settings."""
+
     model: str | Provider | None = None
     effort: Effort | None = None
     mode: Mode | None = None

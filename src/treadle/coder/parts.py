@@ -76,5 +76,5 @@ class _Filtered(ToolSource):
             raise ToolDeniedError(reason)
         return found
 
-    def _why_not(self, tool: Tool, ctx: RunContext) -> str | None:
+    def _why_not(self, tool: Tool, ctx: RunContext[Workspace]) -> str | None:
         return next(filter(None, (why(tool, ctx.deps) for why in self._filters)), None)

@@ -58,6 +58,8 @@ class Workspace(Struct, frozen=True):
 
 
 class Project:
+    """The folder that sessions work in, with its settings and the services that they share."""
+
     def __init__(self, cwd: Path | str = ".") -> None:
         try:
             self.cwd = Path(cwd).resolve(strict=True)
@@ -77,4 +79,5 @@ class Project:
         return found
 
     async def aclose(self) -> None:
+        """Close the shared services, once no session uses them."""
         await self._exit.aclose()

@@ -38,9 +38,9 @@ class Environment(PromptSource):
     def __init__(self, session: CodingSession) -> None:
         self._session = session
 
-    async def system_prompt(self, ctx: RunContext) -> str:
+    async def system_prompt(self, ctx: RunContext[Workspace]) -> str:
         """The facts as they are when a context begins."""
-        workspace: Workspace = ctx.deps
+        workspace = ctx.deps
         lines = [f"Working directory: {workspace.cwd}"]
         if (workspace.root / ".git").exists():
             lines.append(f"Git repository: {workspace.root}")

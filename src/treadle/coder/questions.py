@@ -6,6 +6,7 @@ by approving it with the answer as the comment. Denying it means that the person
 
 from collections.abc import Sequence
 
+from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.review import ReviewRequest
 from treadle.runner import ask_reviewer
@@ -48,7 +49,7 @@ async def ask_user(ctx: RunContext, question: str, choices: list[str] | None = N
 class _MainAgentOnly(ToolSource):
     """A subagent reports to the agent that started it, not to the person."""
 
-    async def list_tools(self, ctx: RunContext) -> Sequence[Tool]:
+    async def list_tools(self, ctx: RunContext[Workspace]) -> Sequence[Tool]:
         return [] if ctx.deps.agent else [ask_user]
 
 

@@ -6,7 +6,7 @@ from jsonschema import exceptions, validators
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from treadle.coder import CodingSession
+from treadle.coder import CodingSession, Workspace
 from treadle.coder.hooks import Hooks
 from treadle.errors import ConfigError
 from treadle.llm import Json, Message
@@ -53,10 +53,10 @@ class StructuredOutput(Gate, ToolSource):
         self._corrections = 0
         session.note(self._instructions)
 
-    async def list_tools(self, ctx: RunContext) -> list[Tool]:
+    async def list_tools(self, ctx: RunContext[Workspace]) -> list[Tool]:
         return [self._tool] if self._is_object and not ctx.deps.agent else []
 
-    async def check(self, reply: Message, ctx: RunContext) -> str | None:
+    async def check(self, reply: Message, ctx: RunContext[Workspace]) -> str | None:
         if ctx.deps.agent or self.values:
             return None
         try:

@@ -21,6 +21,8 @@ class RemoteTool(Struct, frozen=True):
 
 
 class RemotePrompt(Struct, frozen=True):
+    """A prompt that a server offers."""
+
     name: str
     description: str
     arguments: dict[str, bool]  # in order, each with whether it is required

@@ -10,6 +10,7 @@ __all__ = ["Agents", "Definition", "install"]
 
 
 async def install(session: CodingSession) -> None:
+    """Give the session subagents: the `task` tool, and their results as they arrive."""
     agents = session.provide(Agents(session))
     session.parts.tools.append(agents)
     session.parts.declared["task"] = agents.task

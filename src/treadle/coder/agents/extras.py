@@ -70,10 +70,10 @@ class MainAgent(OnlyCommands, PromptSource):
         if self._notes is None:
             self._notes = await self._session.get(Agents).equip(self._session.workspace) or ""
 
-    async def system_prompt(self, ctx: RunContext) -> str:
+    async def system_prompt(self, ctx: RunContext[Workspace]) -> str:
         return "" if ctx.deps.agent else f"{self._definition.prompt}\n\n{self._notes or ''}".strip()
 
-    async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
+    async def before(self, call: ToolUse, ctx: RunContext[Workspace]) -> Verdict:
         return None if ctx.deps.agent else await super().before(call, ctx)
 
     def why_withheld(self, tool: Tool, workspace: Workspace) -> str | None:

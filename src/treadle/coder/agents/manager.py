@@ -61,7 +61,12 @@ class SubagentManager:
         self._foreground: set[asyncio.Future[None]] = set()
 
     async def delegate(
-        self, definition: Definition, prompt: str, background: bool, isolated: bool, ctx: RunContext
+        self,
+        definition: Definition,
+        prompt: str,
+        background: bool,
+        isolated: bool,
+        ctx: RunContext[Workspace],
     ) -> ToolOutput:
         """Raises `ToolError` if no child may start."""
         session = self._session
@@ -135,7 +140,7 @@ class SubagentManager:
         if child.state != "cancelled":  # whoever stopped it does not want a turn for that
             self._session.wake()
 
-    def _must_wait(self, ctx: RunContext) -> bool:
+    def _must_wait(self, ctx: RunContext[Workspace]) -> bool:
         turn = self._session.turn
         checked = turn is not None and turn.until is not None  # its check is of the children too
         return ctx.deps.agent is not None or checked or not self._session.options.interactive

@@ -60,7 +60,7 @@ class Agents(ToolSource, Inbox):
     )
     async def task(
         self,
-        ctx: RunContext,
+        ctx: RunContext[Workspace],
         prompt: str,
         agent: str = DEFAULT_AGENT,
         background: bool = False,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.coder.store import Store
 from treadle.errors import TreadleError
@@ -34,7 +35,9 @@ class Passage(Struct, frozen=True):
 def recall_tool(session: CodingSession) -> Tool:
     """The tool that searches this session's file for what compaction dropped."""
 
-    async def recall(ctx: RunContext, query: str = "", id: str = "", offset: int = 0) -> str:
+    async def recall(
+        ctx: RunContext[Workspace], query: str = "", id: str = "", offset: int = 0
+    ) -> str:
         """Search the messages and tool results that compaction dropped.
 
         Args:

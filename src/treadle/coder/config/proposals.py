@@ -50,10 +50,12 @@ class TrustRequest(Struct, frozen=True):
 
     @property
     def digest(self) -> str:
+        """A fingerprint of all that is proposed, which changes if any of it does."""
         return _digest({proposal.key: proposal.digest for proposal in self.proposals})
 
     @property
     def files(self) -> list[str]:
+        """The files that the proposals come from."""
         return list(dict.fromkeys(proposal.origin for proposal in self.proposals))
 
     @property

@@ -42,7 +42,7 @@ def counted(number: int, noun: str) -> str:
 class SpelledPaths(Guardrail):
     """Turns a path as the model can type it into the real name, before permissions are judged."""
 
-    async def rewrite(self, call: ToolUse, ctx: RunContext) -> ToolUse:
+    async def rewrite(self, call: ToolUse, ctx: RunContext[Workspace]) -> ToolUse:
         """Mend the argument that the tool declares as its path, or the paths in a patch."""
         tool = ctx.tool
         if tool is None or not tool.paths(call.input):

@@ -48,7 +48,12 @@ class Files:
 
     @tool(kind="read")
     async def read(
-        self, ctx: RunContext, path: str, offset: int = 0, limit: int = 0, column: int = 0
+        self,
+        ctx: RunContext[Workspace],
+        path: str,
+        offset: int = 0,
+        limit: int = 0,
+        column: int = 0,
     ) -> ToolOutput:
         """Read text (each line after "NUMBER|"), an image, PDF, notebook or folder.
 
@@ -118,7 +123,7 @@ class Files:
     @tool(kind="search", shows=_searched)
     async def grep(
         self,
-        ctx: RunContext,
+        ctx: RunContext[Workspace],
         pattern: str,
         path: str = "",
         glob: str = "",
@@ -150,7 +155,7 @@ class Files:
     del grep.parameters["properties"]["offset"]
 
     @tool(kind="search", shows=_searched)
-    async def glob(self, ctx: RunContext, pattern: str, path: str = "") -> ToolOutput:
+    async def glob(self, ctx: RunContext[Workspace], pattern: str, path: str = "") -> ToolOutput:
         """List files by a pattern such as src/**/*.py, newest first. Skips ignored files."""
         from treadle.coder.files.search import Search
 
@@ -180,10 +185,10 @@ class Files:
         paths.require_readable(target, workspace, self._access)
         return target
 
-    async def _change(self, ctx: RunContext, arguments: Json) -> ToolOutput:
+    async def _change(self, ctx: RunContext[Workspace], arguments: Json) -> ToolOutput:
         from treadle.coder.files.changes import apply_change
 
-        workspace: Workspace = ctx.deps
+        workspace = ctx.deps
         targets = {path: paths.resolve(path, workspace) for path in _changed_paths(arguments)}
         for target in targets.values():
             self._require_changeable(target, ctx)
@@ -199,8 +204,8 @@ class Files:
             remember(ctx.conversation, path, digest)
         return output
 
-    def _require_changeable(self, target: Path, ctx: RunContext) -> None:
-        workspace: Workspace = ctx.deps
+    def _require_changeable(self, target: Path, ctx: RunContext[Workspace]) -> None:
+        workspace = ctx.deps
         name = paths.show(target, workspace)
         if self._access.protected(target, workspace):
             raise ToolDeniedError(f"{name} is protected. Ask the user to change it.")

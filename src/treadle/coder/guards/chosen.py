@@ -36,8 +36,8 @@ def guardrails_for(session: CodingSession) -> list[Guardrail]:
     return chosen
 
 
-def _locate(path: str, ctx: RunContext) -> tuple[Path, Path]:
-    workspace: Workspace = ctx.deps
+def _locate(path: str, ctx: RunContext[Workspace]) -> tuple[Path, Path]:
+    workspace = ctx.deps
     return workspace.root, workspace.resolve(path)
 
 
@@ -50,7 +50,7 @@ def _skills(session: CodingSession, ctx: RunContext) -> dict[str, str]:
 
 
 async def _verify(
-    session: CodingSession, command: str, paths: list[str], ctx: RunContext
+    session: CodingSession, command: str, paths: list[str], ctx: RunContext[Workspace]
 ) -> str | None:
     from treadle.coder.until.check import run_check
     from treadle.pursue import Retry

@@ -8,6 +8,7 @@ from treadle.coder.approvals import approvals_of
 from treadle.coder.dialect import own_arguments, tool_names
 from treadle.coder.hooks.engine import Hooks
 from treadle.coder.hooks.outcome import Outcome
+from treadle.coder.project import Workspace
 from treadle.llm import ToolUse
 from treadle.review import Review, Reviewer, ReviewRequest
 from treadle.runner import Ask, Deny, Guardrail, Verdict
@@ -23,7 +24,7 @@ class CallHooks(Guardrail):
         self.contexts: WeakValueDictionary[str, RunContext] = WeakValueDictionary()
         self._outcomes: WeakKeyDictionary[RunContext, Outcome] = WeakKeyDictionary()
 
-    async def rewrite(self, call: ToolUse, ctx: RunContext) -> ToolUse:
+    async def rewrite(self, call: ToolUse, ctx: RunContext[Workspace]) -> ToolUse:
         """One run of a hook gives both its rewrite and its verdict."""
         assert ctx.tool is not None
         if self._hooks.has("PreToolUse"):
@@ -50,7 +51,7 @@ class CallHooks(Guardrail):
         return None
 
     async def rewrite_output(
-        self, call: ToolUse, output: ToolOutput, ctx: RunContext
+        self, call: ToolUse, output: ToolOutput, ctx: RunContext[Workspace]
     ) -> ToolOutput:
         """One run of a hook gives both what replaces the output and its advice."""
         if output.is_error:

@@ -57,8 +57,8 @@ class Lifecycle(Gate, Sink):
             await self._hooks.fire("StopFailure", fields, subject=result.cause)
         return result
 
-    async def check(self, reply: Message, ctx: RunContext) -> str | None:
-        workspace: Workspace = ctx.deps
+    async def check(self, reply: Message, ctx: RunContext[Workspace]) -> str | None:
+        workspace = ctx.deps
         forced = ctx.scratch.get("forced_rounds", 0)
         fields: Json = {"stop_hook_active": forced > 0, "last_assistant_message": reply.text}
         event = "SubagentStop" if workspace.agent else "Stop"
@@ -87,7 +87,7 @@ class Lifecycle(Gate, Sink):
         )
         return "\n".join(outcome.context) or None
 
-    async def before_compaction(self, trigger: Trigger, ctx: RunContext) -> None:
+    async def before_compaction(self, trigger: Trigger, ctx: RunContext[Workspace]) -> None:
         kind = _compaction_kind(trigger)
         fields = {"trigger": kind, "custom_instructions": ctx.prompt if kind == "manual" else ""}
         outcome = await self._hooks.fire("PreCompact", fields, subject=kind, workspace=ctx.deps)
@@ -173,7 +173,7 @@ class SteeringHooks(Inbox):
         self._hooks = hooks
         self._steering = hooks.session.steering
 
-    def expecting(self, ctx: RunContext) -> bool:
+    def expecting(self, ctx: RunContext[Workspace]) -> bool:
         listens = not ctx.deps.agent and self._hooks.has("UserPromptSubmit")
         return listens and self._steering.expecting(ctx)
 

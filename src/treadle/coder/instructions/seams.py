@@ -32,8 +32,8 @@ class Instructions(Guardrail, PromptSource):
         self._searched: dict[Path, set[Path]] = {}
         self._conditional: dict[Path, list[Conditional]] = {}
 
-    async def system_prompt(self, ctx: RunContext) -> str:
-        workspace: Workspace = ctx.deps
+    async def system_prompt(self, ctx: RunContext[Workspace]) -> str:
+        workspace = ctx.deps
         loader = Finder(self._session, workspace).at_start()
         self._conditional[workspace.root] = loader.conditional
         self._searched[workspace.root] = set()
@@ -46,7 +46,7 @@ class Instructions(Guardrail, PromptSource):
         heading = "Follow these instructions from the user. Later ones take precedence."
         return "\n\n".join(filter(None, [style, _render(heading, loader.loaded)]))
 
-    async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> None:
+    async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext[Workspace]) -> None:
         """Tell the model the instructions for each file and folder that a call has touched."""
         if ctx.tool and not output.is_error:
             for path in ctx.tool.paths(call.input):
@@ -87,8 +87,8 @@ class Instructions(Guardrail, PromptSource):
         lines += loader.remarks + loader.problems
         return "\n".join(lines) or "No AGENTS.md or CLAUDE.md was found."
 
-    def _enter(self, path: Path, ctx: RunContext) -> None:
-        workspace: Workspace = ctx.deps
+    def _enter(self, path: Path, ctx: RunContext[Workspace]) -> None:
+        workspace = ctx.deps
         finder = Finder(self._session, workspace)
         if workspace.root not in self._conditional:  # the session was resumed
             self._conditional[workspace.root] = finder.at_start().conditional

@@ -31,7 +31,7 @@ def text_before(path: str, workspace: Workspace) -> str | None:
 
 
 async def introduced(
-    path: Path, before: str, ctx: RunContext, client: Client, seconds: float
+    path: Path, before: str, ctx: RunContext[Workspace], client: Client, seconds: float
 ) -> str | None:
     if source.load(path) in (None, before):
         return None
@@ -64,7 +64,7 @@ def _patience(server: Server, seconds: float) -> float:
     return seconds if server.has_reported or server.missed_waits else seconds * _LOADING_FACTOR
 
 
-def _related(path: Path, server: Server, ctx: RunContext, client: Client) -> list[Path]:
+def _related(path: Path, server: Server, ctx: RunContext[Workspace], client: Client) -> list[Path]:
     """The files that the agent last worked with, where a change most likely breaks something."""
     if not server.answers_on_request:
         return []

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from treadle.coder.command import Answer
 from treadle.coder.lsp.catalog import Spec, find_servers
+from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError
 from treadle.llm.messages import Json, ToolUse
@@ -56,7 +57,7 @@ class LanguageServers(Guardrail, ToolSource):
 
     async def _ask(
         self,
-        ctx: RunContext,
+        ctx: RunContext[Workspace],
         operation: Operation,
         path: str = "",
         line: int = 0,
@@ -74,7 +75,7 @@ class LanguageServers(Guardrail, ToolSource):
         return await answer(question, ctx.deps, self._client)
 
     @contextlib.asynccontextmanager
-    async def around(self, call: ToolUse, ctx: RunContext) -> AsyncIterator[None]:
+    async def around(self, call: ToolUse, ctx: RunContext[Workspace]) -> AsyncIterator[None]:
         if self._settings.wait_seconds and (paths := self._served(call, ctx, "edit")):
             from treadle.coder.lsp.feedback import text_before
 
@@ -82,7 +83,9 @@ class LanguageServers(Guardrail, ToolSource):
             ctx.scratch[_BEFORE] = {path: text for path, text in texts.items() if text is not None}
         yield
 
-    async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
+    async def after(
+        self, call: ToolUse, output: ToolOutput, ctx: RunContext[Workspace]
+    ) -> str | None:
         if output.is_error and ctx.tool and ctx.tool.kind in ("read", "edit"):
             return None
         if texts := ctx.scratch.get(_BEFORE):
@@ -101,6 +104,7 @@ class LanguageServers(Guardrail, ToolSource):
         return None
 
     async def command(self, arguments: str) -> Answer:
+        """`/lsp` reports on the servers, and `/lsp restart` restarts them."""
         if arguments not in ("", "restart"):
             raise ConfigError("use /lsp, or /lsp restart")
         if not self._settings.enabled:
@@ -114,6 +118,7 @@ class LanguageServers(Guardrail, ToolSource):
         return Answer(text="\n".join(rows))
 
     async def aclose(self) -> None:
+        """Stop the servers that were started."""
         if self._loaded:
             await self._loaded.aclose()
 

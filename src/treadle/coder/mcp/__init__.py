@@ -67,10 +67,12 @@ class _AgentServers(ToolSource):
         servers = {name: replace(declared, value=entry) for name, entry in entries}
         self._by_agent[definition.name] = agent_tools(self._session, servers)
 
-    async def list_tools(self, ctx: RunContext) -> Sequence[Tool]:
+    async def list_tools(self, ctx: RunContext[Workspace]) -> Sequence[Tool]:
         source = self._by_agent.get(ctx.deps.agent_type)
         return await source.list_tools(ctx) if source else []
 
-    async def resolve(self, call: ToolUse, ctx: RunContext) -> tuple[Tool, ToolUse] | None:
+    async def resolve(
+        self, call: ToolUse, ctx: RunContext[Workspace]
+    ) -> tuple[Tool, ToolUse] | None:
         source = self._by_agent.get(ctx.deps.agent_type)
         return await source.resolve(call, ctx) if source else None

@@ -66,7 +66,7 @@ class Shell(Inbox):
     @tool(kind="execute", confined=True, title="Bash", timeout=None)
     async def bash(
         self,
-        ctx: RunContext,
+        ctx: RunContext[Workspace],
         command: str,
         timeout: float | None = None,
         background: bool = False,
@@ -112,17 +112,17 @@ class Shell(Inbox):
         finally:
             self._calls.remove(run)
 
-    async def take(self, ctx: RunContext) -> Sequence[Block]:
+    async def take(self, ctx: RunContext[Workspace]) -> Sequence[Block]:
         """A note on each of this agent's jobs that has ended since it last heard."""
         jobs = [job for job in self._ended.pop(ctx.deps.agent, ()) if not job.end_reported]
         return [Text(f"<note>\n{_news_of(job)}\n</note>", "note") for job in jobs]
 
-    def expecting(self, ctx: RunContext) -> bool:
+    def expecting(self, ctx: RunContext[Workspace]) -> bool:
         """A job that has failed is news that must not wait for the next prompt."""
         jobs = self._ended.get(ctx.deps.agent, ())
         return any(job.state == "failed" and not job.end_reported for job in jobs)
 
-    async def _typable(self, job_id: str, ctx: RunContext, sandbox: bool) -> Job:
+    async def _typable(self, job_id: str, ctx: RunContext[Workspace], sandbox: bool) -> Job:
         """Typing is judged as a command is, so it may not reach further than that could."""
         own = [job for job in self.jobs if job.invocation.workspace.agent == ctx.deps.agent]
         job = find_task(job_id, own, "job")

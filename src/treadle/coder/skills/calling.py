@@ -14,6 +14,7 @@ from treadle.coder.agents.child_config import model_named
 from treadle.coder.config.rules import Rule
 from treadle.coder.frontmatter import DocumentError
 from treadle.coder.hooks import Hooks
+from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.coder.skills.discovery import Behaviour, Skill, behaviour_of
 from treadle.coder.skills.expand import expand
@@ -82,7 +83,7 @@ class Calls:
             if agent is None:
                 self._session.conversation.state.setdefault(STATE, {})[skill.name] = True
 
-    async def preloaded(self, skill: Skill, ctx: RunContext) -> str:
+    async def preloaded(self, skill: Skill, ctx: RunContext[Workspace]) -> str:
         """Its prompt for an agent whose `skills` names it."""
         behaviour = self.read(skill)
         self.add_hooks(skill, behaviour, ctx.deps.agent)
@@ -157,7 +158,7 @@ class Calls:
             self._session.note(context)
 
     async def _call(
-        self, skill: Skill, behaviour: Behaviour, arguments: str, ctx: RunContext
+        self, skill: Skill, behaviour: Behaviour, arguments: str, ctx: RunContext[Workspace]
     ) -> ToolOutput:
         session = self._session
         self.add_hooks(skill, behaviour, ctx.deps.agent)
@@ -213,7 +214,7 @@ class Calls:
         prompt = await expand(body, arguments, run, behaviour.argument_names)
         return f"{prompt}\n\n(This skill's files are in {folder}.)" if skill.bundled else prompt
 
-    async def _run_inline(self, skill: Skill, ctx: RunContext, command: str) -> str:
+    async def _run_inline(self, skill: Skill, ctx: RunContext[Workspace], command: str) -> str:
         """As a bash call of the agent's own: hooks, rules, the sandbox and undo all apply."""
         session = self._session
         if session.settings.claude.disable_skill_shell_execution and not skill.source.managed:

@@ -102,8 +102,8 @@ class Skills(Guardrail, PromptSource, ToolSource):
             raise ToolError(f"There is no skill {name!r}. Use one of:\n{near}")
         return await self.calls.by_model(skill, arguments, ctx)
 
-    async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> None:
-        workspace: Workspace = ctx.deps
+    async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext[Workspace]) -> None:
+        workspace = ctx.deps
         for named in ctx.tool.paths(call.input) if ctx.tool and not output.is_error else ():
             if not (path := workspace.resolve(named)).is_relative_to(workspace.root):
                 continue

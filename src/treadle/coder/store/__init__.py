@@ -71,6 +71,7 @@ _COMMANDS = (
 
 
 async def install(session: CodingSession) -> None:
+    """Store the session as it goes, and add the commands that act on what is stored."""
     store = session.provide(await open_store(session))
     session.exit_stack.callback(store.close)
     session.parts.sinks.append(store.file)

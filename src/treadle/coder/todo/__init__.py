@@ -42,4 +42,5 @@ def open_todos(conversation: Conversation) -> list[str]:
 
 
 async def install(session: CodingSession) -> None:
+    """Give the model its to-do list."""
     session.parts.tools.append(todo)

@@ -13,6 +13,7 @@ from contextlib import (
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.coder.tasks import Task
 from treadle.coder.turn import Proceed, Turn
@@ -173,7 +174,9 @@ class Undo(Guardrail):
 
     # Seams
 
-    def around(self, call: ToolUse, ctx: RunContext) -> AbstractAsyncContextManager[object]:
+    def around(
+        self, call: ToolUse, ctx: RunContext[Workspace]
+    ) -> AbstractAsyncContextManager[object]:
         """Record a call that may change files: by saving those that it names, or by snapshots."""
         tool = ctx.tool
         if (tool and tool.read_only) or ctx.deps.root != self._session.workspace.root:
