@@ -15,6 +15,8 @@ Resolver = Callable[[str], Awaitable[list[str]]]
 
 #: The clouds' metadata services that lie outside the link-local ranges.
 _METADATA = ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::254", "fd20:ce::254")
+#: No real server has these. A proxy that intercepts all traffic hands them out for any name.
+_STAND_INS = ("198.18.0.0/15", "192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24")
 _NAT64 = ip_network("64:ff9b::/96")
 
 
@@ -44,6 +46,12 @@ async def addresses_of(host: str, resolver: Resolver | None = None) -> list[Addr
 def all_public(addresses: Sequence[Address]) -> bool:
     """False for a host that was not found, since the user's proxy may find it to be private."""
     return bool(addresses) and all(unwrapped(address).is_global for address in addresses)
+
+
+def all_stand_ins(addresses: Sequence[Address]) -> bool:
+    """Whether the look-up says nothing of where the host is, since a proxy will decide that."""
+    ranges = list(map(ip_network, _STAND_INS))
+    return bool(addresses) and all(any(unwrapped(a) in each for each in ranges) for a in addresses)
 
 
 def users_proxy(scheme: str, authority: str, addresses: Sequence[Address]) -> str | None:

@@ -1,1 +1,2 @@
 from tests.coder.sandbox.harness import bench  # noqa: F401
+from tests.coder.sandbox.internet import authority, internet, resolver  # noqa: F401

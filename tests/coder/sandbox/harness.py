@@ -1,6 +1,7 @@
 """Sessions that run real commands under a chosen backend."""
 
 import contextlib
+import inspect
 import json
 import os
 import shutil
@@ -19,10 +20,11 @@ from treadle.coder.sandbox.backends import Backend
 from treadle.coder.sandbox.launcher import landlock
 from treadle.coder.shell import Shell, running
 from treadle.llm import Notice
-from treadle.testing import ScriptedProvider
+from treadle.testing import ScriptedProvider, call
 
 KINDS = {
     "bubblewrap": [Backend("bubblewrap", True, True), Backend("bubblewrap", True)],
+    "late-overlays": [Backend("bubblewrap", True, True, late=True)],
     "old-bubblewrap": [Backend("bubblewrap", True)],
     "landlock": [Backend("landlock", True, True), Backend("landlock", True)],
     "landlock-alone": [Backend("landlock")],
@@ -48,11 +50,37 @@ def require_landlock(version=landlock.OLDEST_USABLE):
         pytest.skip(f"this kernel lacks Landlock version {version}")
 
 
+class User:
+    """A reviewer who gives `answer` to every question: a function of the request, or None."""
+
+    def __init__(self):
+        self.asked = []
+        self.answer = None
+
+    async def review(self, request):
+        self.asked.append(request)
+        review = self.answer(request) if self.answer else None
+        return await review if inspect.isawaitable(review) else review
+
+
+def once(request):
+    return request.approve()
+
+
+def always(request):
+    return request.approve(always=True)
+
+
+def never(request):
+    return request.deny()
+
+
 class Bench:
     """A session, with short ways to use it."""
 
-    def __init__(self, session):
+    def __init__(self, session, user):
         self.session = session
+        self.user = user
         self.events = []
         session.subscribe(self.events.append)
 
@@ -64,6 +92,12 @@ class Bench:
         finished = await self.run(command, workspace, **options)
         assert finished.exit_code == 0, finished
         return finished.output.strip()
+
+    async def call(self, tool="bash", **arguments):
+        """The model makes one call, which passes through the permissions. Returns its end."""
+        await self.session.set_model(ScriptedProvider(call(tool, **arguments), then="Done."))
+        await self.session.prompt("Go")
+        return self.results[-1]
 
     async def fails(self, command, workspace=None):
         finished = await self.run(command, workspace)
@@ -87,7 +121,7 @@ async def bench(project, home, monkeypatch):
     monkeypatch.setattr(manager, "IDLE_SECONDS", 600)
     async with contextlib.AsyncExitStack() as stack:
 
-        async def open_bench(kind, *turns, folder=project, **settings):
+        async def open_bench(kind, *turns, folder=project, options=None, **settings):
             if "landlock" in kind:
                 require_landlock()
             if kind not in ("none", "landlock-alone"):
@@ -97,9 +131,10 @@ async def bench(project, home, monkeypatch):
             config.parent.mkdir(parents=True, exist_ok=True)
             config.write_text(json.dumps(settings))
             place = await stack.enter_async_context(contextlib.aclosing(Project(folder)))
-            options = Options(model=ScriptedProvider(*turns, then="Done."), mode="yolo")
-            session = await stack.enter_async_context(await open_session(place, options))
-            return Bench(session)
+            model = ScriptedProvider(*turns, then="Done.")
+            chosen = Options(model=model, **{"mode": "yolo"} | (options or {}))
+            opening = open_session(place, chosen, user := User())
+            return Bench(await stack.enter_async_context(await opening), user)
 
         yield open_bench
 
@@ -111,9 +146,10 @@ async def confined(opened):
 async def eventually(condition):
     """Poll a plain or async condition. The limit only ends a test that has already failed."""
     deadline = time.monotonic() + 60
-    while not (await value if hasattr(value := condition(), "__await__") else value):
+    while not (held := await value if inspect.isawaitable(value := condition()) else value):
         assert time.monotonic() < deadline, "the condition never held"
         await sleep(0.01)
+    return held
 
 
 def sleeper():

@@ -94,7 +94,7 @@ def test_a_shared_file_can_close_the_network_and_open_nothing():
     [
         "fsmonitor = evil",
         "[core] fsmonitor = evil",
-        "[include]",
+        "[include]\npath = x",
         "hooksPath = h",
         "url = ext::sh -c evil",
         "name = a\\\nb",

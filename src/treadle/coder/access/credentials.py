@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from treadle.coder.config.claude.places import claude_dir, claude_state_path
 from treadle.coder.places import config_dir
 
 _IN_HOME = """
@@ -37,6 +38,10 @@ def credential_paths() -> list[str]:
     for base in {home / ".config", config.parent}:
         paths += [os.path.join(base, name) for name in _IN_CONFIG.split()]
     paths += [str(config), str(config / "config.json")]
+    paths += [
+        str(claude_dir() / name) for name in (".credentials.json", "backups", "settings.json")
+    ]
+    paths += [f"{claude_state_path()}{ending}" for ending in ("", ".backup")]
     for variable in _NAMED_BY_VARIABLES:
         paths += filter(os.path.isabs, os.environ.get(variable, "").split(os.pathsep))
     return list(dict.fromkeys([*map(os.path.normpath, paths), *map(os.path.realpath, paths)]))

@@ -1,9 +1,13 @@
 """Files that decide what runs outside the sandbox, so that no tool may change them."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
+from treadle.coder.access import git_config
+from treadle.coder.config.claude.places import claude_dir, claude_state_path, managed_dir
 from treadle.coder.places import config_dir
 
 IN_A_PROJECT = (
@@ -13,7 +17,24 @@ IN_A_PROJECT = (
     ".claude/hooks",
     ".mcp.json",
 )
-_IN_A_GIT_FOLDER = ("hooks", "config", "config.worktree", "commondir")
+_IN_CLAUDES_FOLDER = ("settings.json", "hooks", "plugins", "skills", "agents", "commands")
+IN_A_GIT_FOLDER = ("hooks", "config", "config.worktree", "commondir")
+#: The hooks that everyday commands run.
+HOOKS = (
+    "commit-msg",
+    "post-checkout",
+    "post-commit",
+    "post-index-change",
+    "post-merge",
+    "post-rewrite",
+    "pre-auto-gc",
+    "pre-commit",
+    "pre-merge-commit",
+    "pre-push",
+    "pre-rebase",
+    "prepare-commit-msg",
+    "reference-transaction",
+)
 
 
 def has_protected_name(relative: str) -> bool:
@@ -23,42 +44,88 @@ def has_protected_name(relative: str) -> bool:
 
 
 def project_paths(root: Path, cwd: Path) -> list[Path]:
-    settings = [folder / name for folder in (root, cwd) for name in IN_A_PROJECT]
-    return list(dict.fromkeys([*settings, *_git_paths(root)]))
+    """A project's protected paths, existing or not."""
+    return list(dict.fromkeys([*agent_settings(root, cwd), *git_files(root), *_named_paths(root)]))
 
 
 def personal_paths() -> list[Path]:
+    """The user's own protected paths."""
     home = Path.home()
     config = config_dir()
     names = (".claude/settings.json", ".claude/hooks", ".claude.json", ".gitconfig")
-    return [config, config.parent / "git/config", *(home / name for name in names)]
+    usual = [config, config.parent / "git/config", *(home / name for name in names)]
+    usual += [claude_dir() / name for name in _IN_CLAUDES_FOLDER]
+    usual += [claude_state_path(), managed_dir()]
+    return list(dict.fromkeys([*usual, *git_config.personal_files()]))
 
 
-def _git_paths(root: Path) -> list[Path]:
-    own = common = root / ".git"
-    paths = []
-    if pointer := _text(own).partition("gitdir:")[2].strip():  # a linked worktree or a submodule
-        paths.append(own)
-        own = common = Path(os.path.realpath(root / pointer))
-        if shared := _text(own / "commondir").strip():
-            common = Path(os.path.realpath(own / shared))
-            paths += [own / "commondir", own / "gitdir", own / "config.worktree"]
-    for folder in (common, *_submodules(common)):
-        paths += [folder / name for name in _IN_A_GIT_FOLDER]
-    if hooks := re.search(r'(?im)^\s*hookspath\s*=\s*"?([^"#;\n]+)', _text(common / "config")):
-        folder = Path(os.path.realpath(root / os.path.expanduser(hooks[1].strip())))
-        if root in folder.parents:
-            paths.append(folder)
+def agent_settings(root: Path, cwd: Path) -> list[Path]:
+    """The files that give agents their hooks, servers and rules."""
+    return list(dict.fromkeys(folder / name for folder in (root, cwd) for name in IN_A_PROJECT))
+
+
+def git_folders(root: Path) -> tuple[Path, Path]:
+    """A work tree's own git folder, and the one that it shares with any linked worktrees."""
+    pointer = _text(root / ".git").partition("gitdir:")[2].strip()
+    if not pointer or "\0" in pointer:
+        return root / ".git", root / ".git"
+    own = Path(os.path.realpath(root / pointer))
+    shared = _text(own / "commondir").strip().replace("\0", "")
+    return own, Path(os.path.realpath(own / shared))
+
+
+def git_files(root: Path) -> list[Path]:
+    """The hooks and settings in a repository's git folders, its submodules' included."""
+    own, common = git_folders(root)
+    paths = [] if own == root / ".git" else [root / ".git"]
+    if own != common:
+        paths += [own / "commondir", own / "gitdir", own / "config.worktree"]
+    for folder in (common, *_all_submodule_folders(own, common)):
+        paths += [folder / name for name in IN_A_GIT_FOLDER]
     return paths
 
 
-def _submodules(git_folder: Path) -> list[Path]:
+def submodule_folders(git_folder: Path) -> list[Path]:
+    """The git folders that it keeps for submodules, at any depth."""
     found = []
     for folder, subfolders, files in os.walk(git_folder / "modules"):
         if "HEAD" in files:
             found.append(Path(folder))
             subfolders[:] = ["modules"] if "modules" in subfolders else []
     return found
+
+
+def _all_submodule_folders(own: Path, common: Path) -> list[Path]:
+    return [found for folder in dict.fromkeys((common, own)) for found in submodule_folders(folder)]
+
+
+def _named_paths(root: Path) -> Iterator[Path]:
+    """What git's settings bring in from elsewhere: included files, and hooks."""
+    own, common = git_folders(root)
+    yield from _named_by(root, root, own, common)
+    for folder in _all_submodule_folders(own, common):
+        if tree := re.search(r"(?m)^\s*worktree = (.*)", _text(folder / "config")):
+            yield from _named_by(root, Path(os.path.normpath(folder / tree[1])), folder, folder)
+
+
+def _named_by(root: Path, tree: Path, own: Path, common: Path) -> Iterator[Path]:
+    named = []
+    hook_folders = [common / "hooks"]
+    for file, entry in git_config.in_force(root, own, common):
+        if included := git_config.included_file(file, entry):
+            named.append(included)
+        elif entry[0] == "core.hookspath" and entry[1]:
+            hook_folders.append(tree / os.path.expanduser(entry[1]))
+    named += hook_folders[1:]
+    for folder in hook_folders:
+        with contextlib.suppress(OSError), os.scandir(folder) as hooks:
+            named += [Path(hook.path) for hook in hooks if hook.is_symlink()]
+    for path in named:
+        for spelling in map(Path, (os.path.normpath(path), os.path.realpath(path))):
+            if not tree.is_relative_to(spelling):
+                yield spelling
+            elif path in hook_folders:  # the whole project cannot be read-only
+                yield from (spelling / name for name in HOOKS)
 
 
 def _text(path: Path) -> str:

@@ -46,7 +46,19 @@ class Access:
     @property
     def rules(self) -> list[Rule]:
         """This session's own, the settings', and those that any session of the project saved."""
-        return [*self._own_rules, *self._settings.rules]
+        settings = self._settings
+        rules = [*self._own_rules, *settings.rules]
+        all_managed = settings.claude.allow_managed_permission_rules_only
+        if not (all_managed or settings.bans.personal_hosts):
+            return rules
+        # An administrator has kept the right to allow things, or at least hosts.
+        return [
+            rule
+            for rule in rules
+            if rule.effect != "allow"
+            or rule in settings.managed_rules
+            or not (all_managed or rule.tool == "network")
+        ]
 
     def add_rules(self, rules: Iterable[Rule]) -> None:
         """Give this session rules, until it ends or `remove_rules` takes them back."""

@@ -2,9 +2,8 @@
 
 import fcntl
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from treadle.coder.config.layer import present, treadle_layer
 from treadle.coder.config.loading import personal_path
 from treadle.coder.places import config_dir, project_root
 from treadle.errors import ConfigError
+from treadle.storage import replace_file
 
 
 def save_personal(changes: Mapping[str, Any], *, project: Path | None = None) -> Path:
@@ -76,21 +76,6 @@ def locked(path: Path) -> Iterator[None]:
             os.close(descriptor)
     except OSError as error:
         raise ConfigError(f"cannot save {path}: {error.strerror}") from error
-
-
-def replace_file(path: Path, data: bytes) -> None:
-    """All at once, for the owner only, and through a link."""
-    target = Path(os.path.realpath(path))
-    descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(name, target)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(name)
 
 
 def _edit(project: Path | None, change: Callable[[Document], str]) -> Path:

@@ -118,8 +118,12 @@ def _ask_git_for_branch(root: Path) -> str:
     """Slower than reading HEAD, which a reftable repository does not keep in a file."""
     import subprocess
 
+    from treadle.coder.access.programs import find_program
+
+    if (git := find_program("git", [str(root)])) is None:
+        return ""
     try:
-        command = ["git", "rev-parse", "--abbrev-ref", "HEAD"]
+        command = [git, "rev-parse", "--abbrev-ref", "HEAD"]
         run = subprocess.run(command, cwd=root, input=b"", capture_output=True, timeout=5)
     except (OSError, subprocess.SubprocessError):
         return ""

@@ -14,7 +14,7 @@ async def install(session: CodingSession) -> None:
     parts = session.parts
     plan = PlanMode(session)
     permissions = session.provide(Permissions(session))
-    parts.guardrails += [permissions, plan]
+    parts.guardrails += [permissions.leaving, permissions, plan]
     parts.preconditions.append(permissions.check_rules)
     parts.declared[plan.tool.name] = plan.tool
     parts.inboxes.append(plan)

@@ -18,7 +18,7 @@ _HAVE_SUBCOMMANDS = (
     r"git|gh|go|cargo|npm|pnpm|yarn|bun|deno|uv|pip3?|poetry|docker|kubectl|brew|apt(-get)?|dotnet"
     r"|bundle|gem|mvn|gradle|terraform|aws|gcloud|helm|conda|systemctl|composer|npx|uvx|bunx"
 )
-_INTERPRETERS = r"python[\d.]*|node|ruby|perl|php|\w{0,2}sh|source|\."
+_INTERPRETERS = r"python[\d.]*|node|ruby|perl|php|(ba|da|fi|mk|tc|[ackz])?sh|source|\."
 #: One approval of these says nothing about the next use.
 _NEVER_WIDENED = (
     r"rm|dd|mv|cp|ln|tee|chmod|chown|kill|pkill|killall|sudo|doas|su|ssh|scp|rsync|curl|wget|nc"

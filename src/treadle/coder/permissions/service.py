@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from treadle.coder.access import Access
 from treadle.coder.approvals import approvals_of
 from treadle.coder.files import preview
+from treadle.coder.permissions.leaving import Leaving
 from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.llm import Json, ToolUse
@@ -20,6 +21,7 @@ class Permissions(Guardrail):
     """Applies the mode and the rules to every call, by what its tool declares."""
 
     def __init__(self, session: CodingSession) -> None:
+        self.leaving = Leaving(session)
         self._session = session
         self._rules_checked = False
 
@@ -49,7 +51,10 @@ class Permissions(Guardrail):
 
         if isinstance(tool, str):
             tool = self._session.parts.find_tool(tool) or Tool(tool, "", {}, _never_run)
-        return await Evaluation(self._session, tool, arguments, workspace, thorough=thorough).rule()
+        if thorough:  # as `treadle explain` asks, with no rewrite before it
+            arguments = await self.leaving.as_it_will_run(tool, arguments, workspace)
+        evaluation = Evaluation(self._session, tool, arguments, workspace, thorough=thorough)
+        return await self.leaving.refine(await evaluation.rule(), tool, arguments, workspace)
 
     async def check_rules(self) -> None:
         """Raise `ConfigError` if a restriction names no tool. Of an allowance, only warn.

@@ -9,9 +9,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.coder.access.programs import find_program, inside
 from treadle.coder.places import data_dir
 from treadle.coder.sandbox import caches, layout
-from treadle.coder.sandbox.policy import Policy, find_program, inside
+from treadle.coder.sandbox.policy import Policy
 from treadle.coder.sandbox.process import LaunchError, launcher_argv
 from treadle.coder.sandbox.seatbelt import seatbelt_argv
 from treadle.coder.sandbox.temp_folder import TempFolder
@@ -58,7 +59,7 @@ def set_up(backend: Backend, policy: Policy, temp_folder: TempFolder, slot: int 
     """Fill the temporary folder, and say how to start the launcher. It reads the disk."""
     private = [str(temp_folder.tmp), str(temp_folder.cache)]
     host = caches.host_caches() if backend.overlays else []
-    overlaid = [path for path in host if not inside(path, [*policy.writable, *policy.visible])]
+    overlaid = [path for path in host if not inside(path, policy.own_folders)]
     environment = caches.redirect(temp_folder, overlaid, policy)
     environment |= {"TMPDIR": str(temp_folder.tmp), "TREADLE_SANDBOX": backend.name}
     if "XDG_RUNTIME_DIR" in os.environ:
@@ -100,7 +101,7 @@ def wrap(backend: Backend, policy: Policy, temp_folder: TempFolder, argv: list[s
 
 
 def _bubblewrap_argv(policy: Policy, mounts: list[layout.Mount]) -> list[str]:
-    program = find_program("bwrap", [*policy.writable, *policy.visible])
+    program = find_program("bwrap", policy.own_folders)
     if program is None:
         raise LaunchError("it is not installed")
     argv = [program, "--unshare-pid", "--as-pid-1", "--unshare-ipc", "--new-session"]

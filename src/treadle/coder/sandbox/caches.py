@@ -11,7 +11,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from treadle.coder.sandbox.policy import Policy, find_program, inside
+from treadle.coder.access.programs import find_program, inside
+from treadle.coder.sandbox.policy import Policy
 from treadle.coder.sandbox.temp_folder import TempFolder
 
 #: The variables that move the main caches, and their usual places under the home directory.

@@ -41,6 +41,13 @@ async def sandbox_command(session: CodingSession, sandbox: "Sandbox", arguments:
     if session.get(Access).unconfined:
         raise ConfigError("this session is unconfined: start another to have a sandbox")
     key, value = change
+    bans = session.settings.bans
+    forbidding = {
+        ("enabled", False): bans.leaving_sandbox or bans.running_without_sandbox,
+        ("network", True): bans.unlisted_hosts or bans.personal_hosts,
+    }
+    if origin := forbidding.get((key, bool(value))):
+        raise ConfigError(f"{origin} forbids that")
     lasts = "for this session"
     if _SAVE in words:
         changes = {"sandbox": {key: value}}

@@ -3,11 +3,13 @@
 import os
 import re
 
+from treadle.coder.access.programs import inside
 from treadle.coder.sandbox.backends import Backend
-from treadle.coder.sandbox.policy import Policy, inside
+from treadle.coder.sandbox.policy import Policy
 
 _READ_ONLY = "read-only file system"
 _DENIED = "permission denied|operation not permitted|eacces|eperm"
+_MISSING = "no such file|does not exist|does not appear to be a git"
 _OFFLINE = (
     "network is unreachable|temporary failure in name resolution|temporary failure resolving"
     "|could not resolve (host|proxy)|name or service not known|nodename nor servname"
@@ -15,6 +17,8 @@ _OFFLINE = (
     "|unable to resolve host|failed to establish a new connection"
 )
 _REFUSED = "connection refused|econnrefused|(couldn't|could not|cannot|failed to) connect"
+#: Git says these, and goes on to exit with 0.
+_HALF_DONE = "unable to (unlink|create file)|could not (write|lock) config file"
 _PATH = r"(?<![\w.:/~-])[\w.~/@+-]*[./][\w./@+-]*"
 
 _LEAVE = "If the task needs this, run it again with sandbox: false, which asks the user."
@@ -33,7 +37,7 @@ def hint(output: str, backend: Backend, policy: Policy, cwd: str, *, failed: boo
     if offline and re.search(_OFFLINE, lower):
         but = "" if policy.frozen else _BUT_BY_PROXY
         return f"The sandbox has no network{but}. {leave}"
-    if failed or _READ_ONLY in lower:
+    if failed or _READ_ONLY in lower or re.search(_HALF_DONE, lower):
         for line in reversed(text.split("\n")):
             if cause := _cause_in(line[:1000], backend, policy, cwd):
                 return f"{cause} {leave}"
@@ -54,7 +58,8 @@ def _cause_in(line: str, backend: Backend, policy: Policy, cwd: str) -> str | No
     read_only = backend.namespaces and _READ_ONLY in lower
     busy = backend.namespaces and "resource busy" in lower
     denied = bool(re.search(_DENIED, lower))
-    if not (read_only or busy or denied or "no such file" in lower):
+    missing = bool(re.search(_MISSING, lower))
+    if not (read_only or busy or denied or missing):
         return None
     # The first word is the name of the program that complains.
     named = re.findall(_PATH, line.partition(": ")[2] or line)
@@ -63,12 +68,13 @@ def _cause_in(line: str, backend: Backend, policy: Policy, cwd: str) -> str | No
             return f"The sandbox hides {path}."
         guarded = any(inside(path, [kept]) or inside(kept, [path]) for kept in policy.protected)
         if guarded and (read_only or busy or (denied and backend.name == "seatbelt")):
-            return f"The sandbox protects {path} from changes."
+            stays = " Git could not update it, so do not commit it." if "unable to" in lower else ""
+            return f"The sandbox protects {path} from changes.{stays}"
         if policy.may_write(path):
             continue
         if denied and not backend.namespaces:
             read_only = True
-        elif "no such file" in lower and _only_outside(path, backend):
+        elif missing and _only_outside(path, backend):
             return f"{path} exists outside the sandbox, which has its own /tmp and /run."
     if read_only and policy.frozen:
         return "The project is read-only."

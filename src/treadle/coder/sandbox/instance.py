@@ -12,11 +12,12 @@ from treadle.coder.access import Access
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import layout
 from treadle.coder.sandbox.backends import Backend, Setup, set_up
+from treadle.coder.sandbox.git.repository import Repository
 from treadle.coder.sandbox.mount_guard import MountGuard
 from treadle.coder.sandbox.network.sockets import Loopback
 from treadle.coder.sandbox.policy import policy_for
 from treadle.coder.sandbox.process import Launcher, LaunchError
-from treadle.coder.sandbox.protection import Protection
+from treadle.coder.sandbox.protection import Jobs, Protection
 from treadle.coder.sandbox.temp_folder import TempFolder
 from treadle.llm.text import escape_surrogates
 from treadle.tools.threads import in_thread
@@ -34,16 +35,21 @@ class Purpose(Struct, frozen=True):
     network: bool  # it shares the user's
     #: Its folders, each with its device and inode. A mount stays with a folder that is replaced.
     folders: tuple[tuple[Path, int, int], ...]
+    denials: frozenset[str | None]  # a mask can be added to a running sandbox, but not taken off
 
     @classmethod
     def of(cls, root: Path, access: Access, *, read_only: bool, network: bool) -> "Purpose":
         """The purpose that a command would need now."""
         folders = []
-        for path in (root, root / ".git", *access.writable_folders):
+        remotes = map(Path, Repository(str(root), []).local_remotes())
+        # Those in /tmp need a mount to be seen.
+        outside = [path for path in remotes if not path.is_relative_to(root)]
+        for path in (root, root / ".git", *access.writable_folders, *outside):
             with contextlib.suppress(OSError):
                 status = os.stat(path)
                 folders.append((path, status.st_dev, status.st_ino))
-        return cls(root, read_only, network, tuple(folders))
+        denials = (r.pattern for r in access.rules if (r.effect, r.tool) == ("deny", "read"))
+        return cls(root, read_only, network, tuple(folders), frozenset(denials))
 
 
 class SandboxInstance:
@@ -77,7 +83,13 @@ class SandboxInstance:
     @property
     def in_use(self) -> bool:
         """Whether a command or a job runs in it."""
-        return bool(self._commands) or self._jobs
+        return bool(self._commands) or self.jobs.any
+
+    @property
+    def jobs(self) -> Jobs:
+        """What runs in it now."""
+        running = self.launcher.running
+        return Jobs(bool(running), not all(process.serves for process in running))
 
     def replaces(self, path: str) -> bool:
         """Whether commands see nothing of the user's `path`, but a stand-in."""
@@ -90,9 +102,9 @@ class SandboxInstance:
         """Answer for all changes to protected paths meanwhile. `notes` gets what was undone."""
         protection = self.protection
         self._commands += 1
-        entering = asyncio.ensure_future(in_thread(protection.before_command, jobs=self._jobs))
+        entering = asyncio.ensure_future(in_thread(protection.before_command, self.jobs))
         try:
-            await asyncio.shield(entering)
+            notes += await asyncio.shield(entering)
             if self._poll is None or self._poll.done():
                 self._poll = asyncio.create_task(self._keep_polling())
             yield
@@ -112,15 +124,11 @@ class SandboxInstance:
                 async with asyncio.timeout(UNMOUNT_SECONDS if for_good else None):
                     await self.launcher.aclose()
 
-    @property
-    def _jobs(self) -> bool:
-        return bool(self.launcher.running)
-
-    async def _leave(self, entering: "asyncio.Future[None]") -> list[str]:
+    async def _leave(self, entering: "asyncio.Future[list[str]]") -> list[str]:
         try:
             await entering
-            self.had_jobs |= self._jobs
-            return await in_thread(self.protection.after_command, jobs=self._jobs)
+            self.had_jobs |= self.jobs.any
+            return await in_thread(self.protection.after_command, self.jobs)
         finally:
             self._commands -= 1
 
@@ -129,7 +137,7 @@ class SandboxInstance:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), POLL_SECONDS)
                 return
-            await in_thread(self.protection.poll, jobs=self._jobs)
+            await in_thread(self.protection.poll, self.jobs)
 
 
 async def open_instance(
@@ -155,7 +163,9 @@ async def open_instance(
     policy = await in_thread(
         policy_for, workspace, access, network=purpose.network, read_only=purpose.read_only
     )
-    protection = await in_thread(Protection, workspace, access, policy, warn_from_thread)
+    protection = await in_thread(
+        Protection, workspace, access, policy, temp_folder, warn_from_thread
+    )
     for backend in backends:
         try:
             setup = await in_thread(set_up, backend, policy, temp_folder, slot)
@@ -170,12 +180,11 @@ async def open_instance(
 async def _start(
     backend: Backend, setup: Setup, protection: Protection, temp_folder: TempFolder
 ) -> Launcher:
-    launcher = Launcher(setup.prefix, setup.spec, temp_folder.spec({}))
+    launcher = Launcher(setup.prefix, setup.spec, temp_folder.spec(protection.warden_tasks))
     await asyncio.gather(launcher.ready(), in_thread(temp_folder.remove_abandoned))
-    protection.by_name = backend.name == "seatbelt"
     guard = MountGuard(launcher.handles, setup.mounts, temp_folder) if backend.namespaces else None
     if guard and setup.late_mounts and not await in_thread(guard.add, setup.late_mounts):
         await launcher.aclose()
         raise LaunchError("overlays cannot be mounted here")
-    protection.mount_guard = guard
+    await in_thread(protection.attach, guard, by_name=backend.name == "seatbelt")
     return launcher

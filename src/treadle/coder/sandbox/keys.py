@@ -9,6 +9,7 @@ from treadle.llm.presets import PRESETS
 
 #: Other agents' keys, and those of the search services.
 _OTHERS = (
+    "ANTHROPIC_CUSTOM_HEADERS",
     "AWS_BEARER_TOKEN_BEDROCK",
     "AZURE_OPENAI_API_KEY",
     "BRAVE_API_KEY",
@@ -24,7 +25,7 @@ def key_variables(settings: Settings) -> frozenset[str]:
     names.update(filter(None, (provider.api_key_env for provider in settings.providers.values())))
     own = (name for name in os.environ if name.startswith("TREADLE_"))
     names.update(name for name in own if name.endswith(("_KEY", "_TOKEN", "_SECRET")))
-    return frozenset(names.union(_OTHERS))
+    return frozenset(names.union(_OTHERS, settings.bans.variables))
 
 
 def blank_in_proc(names: frozenset[str]) -> None:

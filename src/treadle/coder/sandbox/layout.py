@@ -7,12 +7,14 @@ import stat
 import sys
 from pathlib import Path
 
+from treadle.coder.access.programs import inside
 from treadle.coder.sandbox.launcher import landlock
-from treadle.coder.sandbox.policy import Policy, inside, parents_to_pin
+from treadle.coder.sandbox.policy import Policy, parents_to_pin
 from treadle.coder.sandbox.temp_folder import TempFolder
 
 #: A kind, a source and a target. `write` and `read` show the source at the target, `overlay` keeps
 #: changes in the source, `hide` and `empty` cover the target, and `pin` stops it being renamed.
+#: `link` covers the target with the source, which is a symbolic link.
 Mount = tuple[str, str, str]
 
 _TEMPORARY = ("/tmp", "/var/tmp")

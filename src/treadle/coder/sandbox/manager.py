@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from treadle.coder.access import Access
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import backends, keys, report
+from treadle.coder.sandbox.inspection import Refusal
 from treadle.coder.sandbox.instance import Purpose, SandboxInstance, open_instance
 from treadle.coder.sandbox.network.service import Link, Network
 from treadle.coder.sandbox.policy import policy_for
@@ -135,6 +136,7 @@ class SandboxManager:
             instance = await self._enter(stack, workspace, read_only, notes) if confined else None
             if instance:
                 environment |= instance.environment
+                environment |= instance.protection.git_variables(environment)
             elif command:
                 environment["TMPDIR"] = str(self._sandbox.temp_dir(workspace))
             launcher = instance.launcher if instance else await self._plain_launcher()
@@ -159,6 +161,8 @@ class SandboxManager:
                 notes += private_tmp_note(command, instance) if instance else []
                 if link:
                     await link.follow(process)
+        if process.exit_code == 0 and any(isinstance(note, Refusal) for note in notes):
+            process.exit_code = 1  # or it would seem to have done all that it was asked
 
     async def wrap(self, argv: list[str], workspace: Workspace) -> list[str]:
         """See `Sandbox.wrap`."""
@@ -181,13 +185,18 @@ class SandboxManager:
     async def settings_changed(self) -> None:
         """Apply new rules to the sandboxes that run. New folders get a new one, on first use."""
         for instance in list(self._instances):
-            await in_thread(instance.protection.survey)
+            await in_thread(instance.protection.survey, instance.jobs)
         await self.network.update_ports()
 
     @property
     def jobs_on_users_network(self) -> bool:
         """Whether a sandbox with an open network still runs something."""
         return any(instance.purpose.network and instance.in_use for instance in self._instances)
+
+    @property
+    def runs_confined_commands(self) -> bool:
+        """Whether any command or job is running in a sandbox."""
+        return any(instance.in_use for instance in self._instances)
 
     async def release(self, root: Path) -> None:
         """See `Sandbox.release`."""
@@ -222,11 +231,12 @@ class SandboxManager:
             self._unreviewed.add(workspace.root)
             async with contextlib.AsyncExitStack() as attempt:
                 await attempt.enter_async_context(instance.foreground(notes))
-                if last_try or not instance.protection.stale:
+                protection = instance.protection
+                if last_try or not (protection.stale or protection.blocks_git):
                     stack.push_async_exit(attempt.pop_all())
                     return instance
             instance.retired = True
-            if instance.in_use:
+            if instance.in_use and protection.stale:
                 self._warn_once(_STALE)
         return None
 

@@ -8,9 +8,10 @@ import functools
 import os
 import subprocess
 
+from treadle.coder.access.programs import inside
 from treadle.coder.sandbox import layout
 from treadle.coder.sandbox.launcher.mounts import mount_points
-from treadle.coder.sandbox.policy import Policy, inside
+from treadle.coder.sandbox.policy import Policy
 from treadle.coder.sandbox.process import START_SECONDS, interpreter_environment, launcher_argv
 from treadle.coder.sandbox.temp_folder import TempFolder
 
@@ -30,6 +31,9 @@ class MountGuard:
     def guard(self, path: str) -> bool:
         return ("read", path, path) in self._made or ("hide", "", path) in self._made
 
+    def has(self, mount: layout.Mount) -> bool:
+        return mount in self._made
+
     def forget_lost(self) -> list[layout.Mount]:
         """The mounts that have gone since the last look."""
         listing = b""
@@ -44,7 +48,7 @@ class MountGuard:
         pins = [mount for mount in self._made if mount[0] == "pin"]
         lost += [pin for pin in pins if any(inside(mount[2], [pin[2]]) for mount in lost)]
         self._made.difference_update(lost)
-        return sorted(lost, key=lambda mount: mount[2])
+        return sorted(lost, key=lambda mount: (mount[2], mount[0] == "link"))
 
     def missing(self, policy: Policy) -> list[layout.Mount]:
         wanted = layout.guard_mounts(policy)

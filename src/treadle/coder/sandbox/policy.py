@@ -1,19 +1,18 @@
 """What one workspace's commands may touch, whichever backend enforces it."""
 
+import contextlib
 import os
-import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
 from treadle.coder.access import Access
+from treadle.coder.access.programs import inside
+from treadle.coder.access.protected import agent_settings, git_files
 from treadle.coder.places import data_dir
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import repositories
-
-#: With this file, git takes its configuration and hooks from the folder that it names.
-REDIRECTION = "/.git/commondir"
+from treadle.coder.sandbox.git.repository import Repository
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -27,6 +26,13 @@ class Policy(Struct, frozen=True, kw_only=True):
     unreadable: list[str] = []
     network: bool = False
     frozen: bool = False  # nothing is writable, as in plan mode
+    agent_settings: list[str] = []  # protected, but git may put a branch's version in place
+    git_configs: list[str] = []  # protected, but commands may change a private copy
+
+    @property
+    def own_folders(self) -> list[str]:
+        """The project and the folders beside it, whether or not they are writable just now."""
+        return self.visible if self.frozen else self.writable
 
     def may_write(self, path: str) -> bool:
         return inside(path, self.writable)
@@ -36,36 +42,38 @@ def policy_for(
     workspace: Workspace, access: Access, *, network: bool, read_only: bool = False
 ) -> Policy:
     """It reads the disk, so call it in a thread."""
-    shared, writable_in_shared = repositories.shared_git_folders(workspace.root)
-    folders = [workspace.root, *access.writable_folders, *writable_in_shared]
+    root = workspace.root
+    shared = repositories.shared_git_folder(root)
+    folders = filter(None, [root, *access.writable_folders, shared])
     writable = list(dict.fromkeys(str(path) for path in folders if path.exists()))
     unreadable = [str(path) for path in access.unreadable_paths(workspace)]
     if read_only:
-        visible = [*writable, *map(str, shared)]
-        return Policy(writable=[], visible=visible, unreadable=unreadable, frozen=True)
+        return Policy(writable=[], visible=writable, unreadable=unreadable, frozen=True)
     data = os.path.realpath(data_dir())
     if data_in_reach := inside(data, writable):
         os.makedirs(data, exist_ok=True)
+    repository = Repository(str(root), writable)
+    if inside(repository.common, writable):
+        _make_mount_points(repository)
     protected = list(dict.fromkeys(map(str, access.protected_paths(workspace))))
-    git = str(workspace.root / ".git")
-    new_repository = not os.path.lexists(git)  # `git init` must be able to make its files
-    watched = [
-        p for p in protected if p.endswith(REDIRECTION) or (new_repository and inside(p, [git]))
-    ]
+    fixed = [os.path.normpath(path) for path in access.read_only_paths(workspace)]
+    settings = [p for p in map(str, agent_settings(root, workspace.cwd)) if not inside(p, fixed)]
+    watched = _tracked(repository, settings)  # git must be able to switch their versions
+    watched += [p for p in protected if p.endswith("/commondir") and not os.path.lexists(p)]
+    if not os.path.lexists(git := str(root / ".git")):  # `git init` must be able to make its files
+        watched += [path for path in protected if inside(path, [git]) and path not in watched]
+    in_git = [str(path) for path in git_files(root) if path.name.startswith("config")]
     return Policy(
         writable=writable,
-        visible=[str(path) for path in shared],
+        visible=repository.local_remotes(),
         read_only=[data] if data_in_reach else [],
         protected=[path for path in protected if path not in watched],
         watched=watched,
         unreadable=unreadable,
         network=network,
+        agent_settings=settings,
+        git_configs=[path for path in in_git if not inside(path, [*fixed, *unreadable])],
     )
-
-
-def inside(path: str, folders: Iterable[str]) -> bool:
-    """Whether `path` is one of the folders, or lies below one."""
-    return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
 
 
 def parents_to_pin(path: str, policy: Policy) -> list[str]:
@@ -74,12 +82,20 @@ def parents_to_pin(path: str, policy: Policy) -> list[str]:
     return [p for p in parents if policy.may_write(p) and p not in policy.writable]
 
 
-def find_program(name: str, writable: list[str]) -> str | None:
-    """Like `which`, but never from a folder where a command may have put its own."""
-    untrusted = [folder for folder in writable if not inside("/usr/bin", [folder])]
-    folders = [
-        folder
-        for folder in (*os.get_exec_path(), *os.defpath.split(os.pathsep))
-        if os.path.isabs(folder) and not inside(os.path.realpath(folder), untrusted)
-    ]
-    return shutil.which(name, path=os.pathsep.join(folders))
+def _tracked(repository: Repository, paths: list[str]) -> list[str]:
+    """Those of these files and folders that are in the index."""
+    existing = list(filter(os.path.lexists, paths))
+    if not existing or repository.index_stamp is None:
+        return []
+    names = [name for _, name in repository.indexed("-s", existing)]
+    return [path for path in existing if any(inside(name, [path]) for name in names)]
+
+
+def _make_mount_points(repository: Repository) -> None:
+    """Git would use these if a command made them, and a mount can guard only what exists."""
+    if os.path.isfile(f"{repository.common}/HEAD"):
+        with contextlib.suppress(OSError):
+            os.mkdir(f"{repository.common}/hooks")
+        if "extensions.worktreeconfig" in dict(repository.settings()):
+            with contextlib.suppress(OSError):
+                open(f"{repository.own}/config.worktree", "x").close()

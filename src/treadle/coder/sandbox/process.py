@@ -49,6 +49,7 @@ class Process:
     ) -> None:
         self.exit_code: int | None = None  # stays None if its supervisor was killed
         self.left_processes = False
+        self.serves = False  # it listened on a port when `servers` last looked
         self.exited = asyncio.Event()  # the command itself has ended
         self.ended = asyncio.Event()  # and so has everything that it started
         self.wrote = asyncio.Event()  # set by each piece of output, for a watcher to clear
@@ -129,6 +130,7 @@ class Process:
         if kind == wire.SERVERS and self._asked:
             rows = ((IPv6Address(host), port) for host, port in wire.SERVER.iter_unpack(body))
             servers = [(str(host.ipv4_mapped or host), port) for host, port in rows]
+            self.serves = bool(servers)
             self._asked.popleft().set_result(servers)
         elif kind == wire.EXITED:
             self.exit_code, self.left_processes = wire.STATUS.unpack(body)

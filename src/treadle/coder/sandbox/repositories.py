@@ -1,45 +1,39 @@
 """The git folders that a workspace has beside its own `.git`."""
 
 import os
-import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from treadle.coder.access import Access
+from treadle.coder.access.protected import git_files
 from treadle.coder.project import Workspace
+from treadle.coder.sandbox.git.config import carry
+
+if TYPE_CHECKING:
+    from treadle.coder.sandbox.watch import Watch
 
 #: The search for nested repositories looks in this many folders, nearest the top first.
 MAX_SEARCHED = 2000
 MAX_NESTED = 32
 _NOT_SEARCHED = frozenset(("node_modules", "__pycache__", "site-packages", "target"))
-_SHARED_WITH_A_WORKTREE = ("objects", "refs", "logs", "reftable", "lfs", "rr-cache")
-_INERT_LINE = (
-    rb'|\[(core|user|init|extensions|(remote|branch) "[\w./-]+")\]'
-    rb"|(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode"
-    rb"|symlinks|objectformat|refstorage|defaultbranch|name|email|url|fetch|remote|merge)"
-    rb" *= *(?!.*::)[^\\\r]*"
-)
 
 
-def shared_git_folders(root: Path) -> tuple[list[Path], list[Path]]:
-    """What a linked worktree or a submodule must read, and write, outside its root to commit.
+def shared_git_folder(root: Path) -> Path | None:
+    """The git folder outside its root that a linked worktree or a submodule works in.
 
     A command may have written the `.git` file, so it counts only if its target points back.
     """
     own = _target(root / ".git", "gitdir:")
     if own is None:
-        return [], []
+        return None
     if _target(own / "gitdir") == root / ".git":
         common = _target(own / "commondir")
-        if common == own.parent.parent:
-            shared = (common / name for name in _SHARED_WITH_A_WORKTREE)
-            return [common], [own, *(path for path in shared if not path.is_symlink())]
-    elif _target(own / "config", "worktree =") == root:
-        return [own], [own]
-    return [], []
+        return common if common == own.parent.parent else None
+    configs = (own / "config", own / "config.worktree")
+    return own if any(_target(config, "worktree =") == root for config in configs) else None
 
 
-def nested(workspace: Workspace, access: Access) -> list[str]:
-    """The protected paths of the repositories below the root, and of its linked worktrees."""
+def nested(workspace: Workspace) -> list[str]:
+    """The protected paths of the repositories below the root."""
     folders = [str(workspace.root)]
     found = list[Path]()
     for index, folder in enumerate(folders):
@@ -54,15 +48,23 @@ def nested(workspace: Workspace, access: Access) -> list[str]:
                         folders.append(entry.path)
         except OSError:
             continue
-    paths = [path for root in found for path in access.protected_paths(Workspace(root, root))]
-    for linked in workspace.root.glob(".git/worktrees/*"):
-        paths += [linked / "commondir", linked / "config.worktree"]
-    return [str(path) for path in paths if ".git" in path.parts]
+    return [str(path) for root in found for path in git_files(root)]
 
 
-def is_inert_config(content: bytes) -> bool:
-    """Whether a git config has only what `git init` and `git clone` write, which runs nothing."""
-    return all(re.fullmatch(_INERT_LINE, line.strip(), re.I) for line in content.split(b"\n"))
+def runnable(watch: "Watch", root: str) -> list[str]:
+    """What git could be made to run by, if the watch is on new repositories."""
+    return [
+        path
+        for path, content in watch.contents(["/"])
+        if not path.endswith(("/.git", "/gitdir"))
+        and not (path.endswith("/commondir") and content == b"../..\n")
+        and not (path.endswith(("/config", ".worktree")) and is_inert_config(content, path, root))
+    ]
+
+
+def is_inert_config(content: bytes | None, path: str = "", root: str = "/nowhere") -> bool:
+    """Whether a git config has only settings that run nothing."""
+    return content is not None and not carry(b"", content, b"", path, root).dropped
 
 
 def _worth_searching(entry: os.DirEntry[str]) -> bool:

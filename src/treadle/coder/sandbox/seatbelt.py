@@ -70,6 +70,7 @@ def seatbelt_argv(policy: Policy, private: list[str]) -> list[str]:
         return [f'({head} ({test} (param "{key}")))' for key in keys]
 
     kept = [*policy.read_only, *policy.protected]
+    kept += [path for path in policy.watched if path.endswith("/commondir")]
     kept += map(os.path.realpath, policy.protected)
     closed = [*kept, *policy.unreadable]
     pins = [parent for path in closed for parent in parents_to_pin(path, policy)]

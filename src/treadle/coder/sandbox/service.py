@@ -29,7 +29,7 @@ class Sandbox:
 
     def __init__(self, session: CodingSession) -> None:
         self.settings = session.settings.sandbox  #: with the changes made in this session
-        self.temp_files = TempFiles(lambda: self.enabled, self._replaces_tmp)
+        self.temp_files = TempFiles(lambda: self.enabled, self.has_private_tmp)
         self._session = session
         self._unconfined = session.get(Access).unconfined
         self._timer: asyncio.TimerHandle | None = None
@@ -66,6 +66,13 @@ class Sandbox:
             False: "It has no network.",
         }[self.settings.network]
         return f"The sandbox can write only the project and a private $TMPDIR. {network}"
+
+    def has_private_tmp(self) -> bool:
+        """Whether commands have a /tmp of their own. Until that is known, the usual is assumed."""
+        support = self.manager.known_support if self._loaded else None
+        if not self.enabled or support is None:
+            return self.enabled and sys.platform == "linux"
+        return support.backend is not None and support.backend.namespaces
 
     def temp_dir(self, workspace: Workspace) -> Path:
         """The folder that `$TMPDIR` names, for commands and file tools alike."""
@@ -124,13 +131,6 @@ class Sandbox:
     @property
     def _loaded(self) -> bool:
         return "manager" in vars(self)
-
-    def _replaces_tmp(self) -> bool:
-        """Until the backends have been tried, the usual one is assumed."""
-        support = self.manager.known_support if self._loaded else None
-        if not self.enabled or support is None:
-            return self.enabled and sys.platform == "linux"
-        return support.backend is not None and support.backend.namespaces
 
     def _soon(self, start: Callable[[], None]) -> None:
         self._cancel_timer()

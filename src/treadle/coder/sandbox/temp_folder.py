@@ -33,6 +33,8 @@ class TempFolder:
         self.tmp = self.folder("tmp")
         self.cache = self.folder("cache")
         self.stage = self.folder("stage")  # stays empty, to be mounted on
+        self.created_ns = time.time_ns()
+        self.versions: set[tuple[str, bytes | None]] = set()  #: see `inspection.History`
         self._numbers = itertools.count()
         self._layers: dict[tuple[str, int], str] = {}
 
@@ -73,9 +75,18 @@ class TempFolder:
 
     def spec(self, content: Any) -> str:
         """Store something for the launcher to read, and return its path."""
-        path = self.path / f"spec-{next(self._numbers)}"
-        path.write_bytes(marshal.dumps(content))
-        return str(path)
+        Path(path := self.new_path("spec")).write_bytes(marshal.dumps(content))
+        return path
+
+    def new_path(self, kind: str) -> str:
+        """A name for a file that commands can read, but not change."""
+        return str(self.path / f"{kind}-{next(self._numbers)}")
+
+    def link(self, name: str) -> str:
+        """A link to `name` in whichever folder it is mounted in."""
+        with contextlib.suppress(FileExistsError):
+            os.symlink(name, self.path / f"link-{name}")
+        return str(self.path / f"link-{name}")
 
     def remove(self) -> None:
         if self.intact:

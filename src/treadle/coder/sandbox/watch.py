@@ -9,21 +9,22 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
+from treadle.coder.access.programs import inside
 from treadle.coder.places import data_dir
-from treadle.coder.sandbox.policy import Policy, inside
-from treadle.coder.sandbox.repositories import is_inert_config
+from treadle.coder.sandbox.plain_files import folder_of, read_plain
+from treadle.coder.sandbox.policy import Policy
 
 #: Of file content, in all. A change to a file past this is set aside, but cannot be restored.
 MAX_REMEMBERED = 32 << 20
 #: Larger files are read again only when their times change.
 _ALWAYS_READ = 1 << 16
 _MAX_LINKS = 40
-_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class Entry(Struct, frozen=True):
@@ -74,26 +75,41 @@ class Watch:
             if old and new:
                 differs = not old.same_as(new)
             else:
-                differs = not (_is_new_repository(path, new) if new else _repository_is_gone(path))
+                differs = bool(new) or not _repository_is_gone(path)
             if differs:
                 changed.append(path)
         return changed
 
-    def runnable(self) -> list[str]:
-        """What git could be made to run by, if these are the paths of new repositories."""
-        return [
-            path
-            for path, entry in self._entries.items()
-            if not _is_new_repository(path, entry)
-            and not path.endswith(("/.git", "/gitdir"))
-            and not (path.endswith("/commondir") and entry.content == b"../..\n")
-        ]
+    def content(self, path: str) -> bytes | None:
+        """What a regular file held."""
+        entry = self._entries.get(path)
+        return entry.content if entry and stat.S_ISREG(entry.mode) else None
 
-    def revert(self, path: str) -> Change:
+    def contents(self, folders: list[str]) -> list[tuple[str, bytes | None]]:
+        """Each file at or below these paths, with what it held."""
+        return [(path, self.content(path)) for path in self._entries if inside(path, folders)]
+
+    def made_since(self, time_ns: int) -> list[str]:
+        """The files that were made or changed at or after this time."""
+        return [path for path, entry in self._entries.items() if entry.stamp[2] >= time_ns]
+
+    def dump(self) -> tuple[list[str], dict[str, tuple[Any, ...]]]:
+        """As plain values, for `load` in another process."""
+        return self._paths, {path: astuple(entry) for path, entry in self._entries.items()}
+
+    def load(self, dumped: tuple[list[str], dict[str, tuple[Any, ...]]]) -> None:
+        """Become the watch that was dumped."""
+        self._paths = dumped[0]
+        self._entries = {path: Entry(*entry) for path, entry in dumped[1].items()}
+
+    def revert(self, path: str, content: bytes | None = None) -> Change:
+        """Set aside what is at `path`, and put back what was there, or else this `content`."""
         old = self._entries.get(path)
+        if content is not None:
+            old = Entry(old.mode if old else stat.S_IFREG | 0o644, content, (0, 0, 0))
         done = []
         try:
-            with _folder_of(path, create=True) as folder:
+            with folder_of(path, create=True) as folder:
                 if kept := _set_aside(folder, path):
                     done.append(f"the command's version is in {kept}")
                 if old and old.content is None:
@@ -162,11 +178,6 @@ class Watch:
         found[path] = Entry(status.st_mode, _read(path, status) if fits else None, stamp)
 
 
-def _is_new_repository(path: str, entry: Entry) -> bool:
-    readable = stat.S_ISREG(entry.mode) and entry.content is not None
-    return path.endswith("/.git/config") and readable and is_inert_config(entry.content or b"")
-
-
 def _repository_is_gone(path: str) -> bool:
     """Removing a whole repository makes nothing run, and half of one is of no use."""
     above, separator, rest = path.rpartition("/.git/")
@@ -176,32 +187,11 @@ def _repository_is_gone(path: str) -> bool:
     return not os.path.lexists(folder)
 
 
-@contextlib.contextmanager
-def _folder_of(path: str, *, create: bool = False) -> Iterator[int]:
-    """A descriptor for the folder that holds `path`, reached through no link."""
-    folder = os.open("/", _FOLDER)
-    try:
-        for name in Path(path).parent.parts[1:]:
-            if create:
-                with contextlib.suppress(OSError):
-                    os.mkdir(name, dir_fd=folder)
-            inner = os.open(name, _FOLDER, dir_fd=folder)
-            os.close(folder)
-            folder = inner
-        yield folder
-    finally:
-        os.close(folder)
-
-
 def _read(path: str, status: os.stat_result) -> bytes | None:
-    name = os.path.basename(path)
-    with contextlib.suppress(OSError), _folder_of(path) as folder:
-        if stat.S_ISLNK(status.st_mode):
-            return os.fsencode(os.readlink(name, dir_fd=folder))
-        if stat.S_ISREG(status.st_mode):
-            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            with open(os.open(name, flags, dir_fd=folder), "rb") as file:
-                return file.read(status.st_size + 1)
+    if not stat.S_ISLNK(status.st_mode):
+        return read_plain(path)
+    with contextlib.suppress(OSError), folder_of(path) as folder:
+        return os.fsencode(os.readlink(os.path.basename(path), dir_fd=folder))
     return None
 
 
@@ -215,6 +205,8 @@ def _set_aside(folder: int, path: str) -> Path | None:
         return None
     try:
         shutil.move(source, place := _new_place(path))
+    except FileNotFoundError:  # the warden has just renamed it
+        return None
     except OSError:  # it must not stay in force, even if it cannot be moved or copied
         aside = f"{name}.set-aside-{os.urandom(4).hex()}"
         os.rename(name, aside, src_dir_fd=folder, dst_dir_fd=folder)

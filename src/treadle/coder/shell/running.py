@@ -8,9 +8,9 @@ import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+from treadle.coder.access.programs import find_program
 from treadle.coder.output import SMALL_RESULT_BYTES
 from treadle.coder.sandbox import Sandbox
-from treadle.coder.sandbox.policy import find_program
 from treadle.coder.sandbox.started import Started
 from treadle.coder.session import CodingSession
 from treadle.coder.shell.finished import Finished, OnOutput

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from treadle.coder.access import Access
+from treadle.coder.approvals import approvals_of
 from treadle.coder.session import CodingSession
 from treadle.coder.web.engines import ENGINES, choose_engine
 from treadle.llm import has_web_search
@@ -107,7 +108,7 @@ class Web(ToolSource):
             (rule.effect, rule.tool, rule.pattern) == ("allow", "web_fetch", host)
             for rule in self._session.get(Access).rules
         )
-        if target.public or named or self._session.mode == "yolo":
+        if target.public or named or approvals_of(ctx).private_host or self._session.mode == "yolo":
             return
         assert ctx.call is not None
         where = f"at the private address {target.addresses[0]}" if target.addresses else None

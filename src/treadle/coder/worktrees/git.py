@@ -9,12 +9,12 @@ import asyncio
 import contextlib
 import copy
 import os
-import shutil
 import signal
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from treadle.coder.access.programs import find_program
 from treadle.errors import TreadleError
 
 TIMEOUT = 600
@@ -74,7 +74,7 @@ async def _run(
     input: str = "",
     timeout: float = TIMEOUT,
 ) -> bytes:
-    if (program := shutil.which("git")) is None:
+    if (program := find_program("git", [os.path.realpath(folder)])) is None:
         raise GitError("git is not installed")
     process = await asyncio.create_subprocess_exec(
         os.path.abspath(program),

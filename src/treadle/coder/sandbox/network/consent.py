@@ -113,6 +113,8 @@ class Consent:
         proxied = any(addresses.users_proxy(s, f"{host}:{port}", found) for s in ("http", "https"))
         if not found and (self._grant or not proxied):
             return  # the question said so, or there is nothing to connect to
+        if self._grant and addresses.all_stand_ins(found) and not self._is_literal(host):
+            return
 
         def settled() -> bool:
             allowing = self._rules(host, port, "allow")

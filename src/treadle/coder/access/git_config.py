@@ -1,0 +1,107 @@
+"""Reading git's configuration files, with git itself as the parser."""
+
+import contextlib
+import functools
+import os
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from treadle.coder.access.programs import find_program
+
+#: A key, in lower case but for its subsection, and its value. A bare key has none.
+Entry = tuple[str, str | None]
+Entries = list[Entry]
+
+MAX_FILES = 64
+MAX_BYTES = 4 << 20
+_SECONDS = 30
+
+
+def run(root: str, *arguments: str, stdin: bytes = b"") -> bytes | None:
+    """The output of `git config`, outside any repository. None if it fails."""
+    if (program := find_program("git", [root])) is None:
+        return None
+    environment = {"GIT_DIR": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+        return subprocess.run(
+            [program, "config", *arguments],
+            input=stdin,
+            capture_output=True,
+            cwd="/",
+            env=environment,
+            timeout=_SECONDS,
+            check=True,
+        ).stdout
+    return None
+
+
+def entries(content: bytes, root: str) -> Entries | None:
+    """What one file says, without its includes. None if git cannot read it."""
+    try:
+        return _parse(content, root) if content else []
+    except ValueError:
+        return None
+
+
+def personal_files() -> list[Path]:
+    """The system's files and the user's, existing or not, the weakest first."""
+    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    system = [] if os.environ.get("GIT_CONFIG_NOSYSTEM") else ["GIT_CONFIG_SYSTEM"]
+    files = [Path(os.environ.get(variable) or "/etc/gitconfig") for variable in system]
+    if named := os.environ.get("GIT_CONFIG_GLOBAL"):
+        return [*files, Path(named)]
+    return [*files, config_home / "git/config", Path.home() / ".gitconfig"]
+
+
+def in_force(root: Path, own: Path | str, common: Path | str) -> list[tuple[Path, Entry]]:
+    """Every entry that may apply in a repository, with its file. All includes are followed."""
+    files = [*personal_files(), Path(common, "config"), Path(own, "config.worktree")]
+    return list(_read(files, str(root), set()))
+
+
+def included_file(file: Path, entry: Entry) -> Path | None:
+    """The file that this entry of `file` includes, if it is an include."""
+    key, value = entry
+    if value and key.startswith(("include.", "includeif.")) and key.endswith(".path"):
+        return file.parent / os.path.expanduser(value)
+    return None
+
+
+def as_variables(
+    settings: Iterable[Sequence[str]], environment: Mapping[str, str]
+) -> dict[str, str]:
+    """Variables that add these keys and values to those that `environment` gives to git."""
+    count = environment.get("GIT_CONFIG_COUNT", "")
+    variables = {}
+    for index, (key, value) in enumerate(settings, int(count) if count.isdigit() else 0):
+        variables[f"GIT_CONFIG_KEY_{index}"] = key
+        variables[f"GIT_CONFIG_VALUE_{index}"] = value
+        variables["GIT_CONFIG_COUNT"] = str(index + 1)
+    return variables
+
+
+def _read(files: list[Path], root: str, seen: set[str]) -> Iterator[tuple[Path, Entry]]:
+    for file in files:
+        if (real := os.path.realpath(file)) in seen or len(seen) >= MAX_FILES:
+            continue
+        seen.add(real)
+        try:
+            small = file.is_file() and file.stat().st_size <= MAX_BYTES
+            content = file.read_bytes() if small else b""
+        except OSError:
+            continue
+        for entry in entries(content, root) or ():
+            yield file, entry
+            if included := included_file(file, entry):
+                yield from _read([included], root, seen)
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(content: bytes, root: str) -> Entries:
+    """A failure raises, so that it is not cached."""
+    listing = run(root, "--file", "-", "--no-includes", "--list", "-z", stdin=content)
+    if listing is None:
+        raise ValueError
+    rows = (os.fsdecode(row).partition("\n") for row in listing.split(b"\0") if row)
+    return [(key, value if separator else None) for key, separator, value in rows]

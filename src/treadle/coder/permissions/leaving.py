@@ -1,0 +1,160 @@
+"""Commands that run outside the sandbox: which must, and when a rule is enough for that."""
+
+import contextlib
+import os
+import re
+import shlex
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from treadle.coder.access import Access
+from treadle.coder.project import Workspace
+from treadle.coder.sandbox import Sandbox
+from treadle.coder.session import CodingSession
+from treadle.coder.shell import Shell
+from treadle.llm import Json, ToolUse
+from treadle.runner.seams import Guardrail
+from treadle.tools import RunContext, Tool
+from treadle.tools.threads import in_thread
+
+if TYPE_CHECKING:
+    from treadle.coder.permissions.replaceable import Programs
+    from treadle.coder.permissions.ruling import Ruling
+
+#: Only a line with these words is parsed, which spares most commands the import of the parser.
+_MAY_NEED_SIGN_IN = (
+    r"\b(gh|glab|docker|podman)\b|\bgit\b[^\n;&|]*\s(push|pull|fetch|clone|ls-remote|submodule"
+    r"|remote|commit|tag|merge|rebase|cherry-pick|revert|am)\b"
+)
+_LEAVES = "This command would run outside the sandbox."
+_IN_TMP = r"(?<![\w.}/-])/tmp/[\w.@+/-]+"
+
+
+class Leaving(Guardrail):
+    """Sends out the commands that need the user's sign-in. `Permissions` then asks about them."""
+
+    def __init__(self, session: CodingSession) -> None:
+        self._session = session
+        self._began_ns = time.time_ns()
+
+    async def rewrite(self, call: ToolUse, ctx: RunContext) -> ToolUse:
+        """Set `sandbox: false` where it is needed, and lead such a command to the private /tmp."""
+        return replace(call, input=await self.as_it_will_run(ctx.tool, call.input, ctx.deps))
+
+    async def as_it_will_run(
+        self, tool: Tool | None, arguments: Json, workspace: Workspace
+    ) -> Json:
+        """A call's arguments after `rewrite`."""
+        if (command := _command_of(tool, arguments)) is None:
+            return arguments
+        frozen = workspace.read_only or self._session.mode == "plan"
+        if arguments.get("sandbox", True):
+            if frozen or not await self.reason(command, _place_of(arguments, workspace)):
+                return arguments
+            arguments = arguments | {"sandbox": False}
+
+        def real_file(match: re.Match[str]) -> str:
+            real = workspace.temp.locate(match[0], workspace) if workspace.temp else match[0]
+            return real if os.path.exists(real) and re.fullmatch(r"[\w.@+/-]+", real) else match[0]
+
+        return arguments | {"command": re.sub(_IN_TMP, real_file, command)}
+
+    async def reason(self, command: str, workspace: Workspace) -> str | None:
+        """A sentence on why the line cannot work in the sandbox, if that is known."""
+        if not re.search(_MAY_NEED_SIGN_IN, command.replace("\\\n", " ")):
+            return None
+        if not await (sandbox := self._session.get(Sandbox)).confines():
+            return None
+        from treadle.coder.permissions.sign_in import why_it_must_leave
+        from treadle.guardrails.shell_parse import parse
+
+        access = self._session.get(Access)
+        script = parse(command)
+        private = sandbox.has_private_tmp()
+        return await in_thread(why_it_must_leave, script, workspace, access, private_tmp=private)
+
+    async def refine(
+        self, ruling: "Ruling", tool: Tool, arguments: Json, workspace: Workspace
+    ) -> "Ruling":
+        """Say why a command would leave, and keep a rule from running a planted program."""
+        command = _command_of(tool, arguments)
+        stays = arguments.get("sandbox", True) or ruling.effect == "deny"
+        if command is None or stays or not await self._session.get(Sandbox).confines():
+            return ruling
+        workspace = _place_of(arguments, workspace)
+        access = self._session.get(Access)
+        rules = [
+            r for r in access.rules if (r.effect, r.tool, r.claude) == ("allow", "bash", False)
+        ]
+        if ruling.effect == "allow" and any(rule.pattern is None for rule in rules):
+            return ruling  # any program may leave
+        programs = self._programs(command, workspace)
+        doubt = await in_thread(programs.never_covered)
+        flag = "--allow bash"
+        if ruling.effect == "allow" and doubt is None:
+            from treadle.coder.permissions.shell_calls import ShellCall
+
+            call = ShellCall(command, rules, workspace, access)
+            # A flag means the programs as they are when Treadle starts.
+            pinned = not call.allowed_by([rule for rule in rules if rule.origin == "--allow"])
+            name = await in_thread(programs.changed, began_ns=self._began_ns, pinned=pinned)
+            if name is None:
+                return ruling
+            doubt = f"{name} has changed, and a command in the sandbox can have done that."
+            used = call.allowed_by(rules) or []
+            flag = " ".join(f"--allow {shlex.quote(rule.text)}" for rule in used) or flag
+        question = ruling.reason if ruling.effect == "ask" else _LEAVES
+        reason = " ".join(filter(None, [await self.reason(command, workspace), question, doubt]))
+        if doubt is None:
+            return replace(ruling, reason=reason)
+        return replace(ruling, effect="ask", reason=reason, always=(), flag=flag, risk="high")
+
+    @contextlib.asynccontextmanager
+    async def around(self, call: ToolUse, ctx: RunContext) -> AsyncIterator[None]:
+        """Pin the programs of a command that was allowed out, with the changes that it makes."""
+        command = _command_of(ctx.tool, call.input)
+        sandbox = self._session.get(Sandbox)
+        if command is None or call.input.get("sandbox", True) or not await sandbox.confines():
+            yield
+            return
+        programs = self._programs(command, _place_of(call.input, ctx.deps))
+        stamps = await in_thread(programs.stamps)
+        alone = not sandbox.manager.runs_confined_commands
+        try:
+            yield
+            if stamps and alone and not sandbox.manager.runs_confined_commands:
+                stamps = await in_thread(programs.stamps)
+        finally:
+            programs.pin(stamps)
+
+    def _programs(self, command: str, workspace: Workspace) -> "Programs":
+        from treadle.coder.permissions.replaceable import Programs
+        from treadle.guardrails.shell_parse import parse
+
+        variables = {
+            **os.environ,
+            **self._session.get(Shell).environment,
+            **dict(workspace.variables),
+        }
+        path = variables.get("PATH", os.defpath)
+        return Programs(parse(command), workspace, self._session.get(Access), path)
+
+
+def _command_of(tool: Tool | None, arguments: Json) -> str | None:
+    """The command line of a call that can be told to leave the sandbox."""
+    can_leave = tool and tool.confined and "sandbox" in tool.parameters.get("properties", {})
+    command = arguments.get("command")
+    typed = arguments.get("job")  # into a job that already runs
+    return command if can_leave and isinstance(command, str) and not typed else None
+
+
+def _place_of(arguments: Json, workspace: Workspace) -> Workspace:
+    folder = arguments.get("cwd")
+    with contextlib.suppress(ValueError):
+        if folder and isinstance(folder, str):
+            return replace(workspace, cwd=Path(workspace.resolve(folder)))
+    return workspace

@@ -1,0 +1,163 @@
+"""Git's configuration: which changes are harmless, and the private copy that commands change.
+
+In the sandbox, `config` is covered by a link to a copy beside it. Git follows the link when it
+saves, so it works as usual, and no command can reach the real file.
+"""
+
+import contextlib
+import os
+import re
+import stat
+import tempfile
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from treadle.coder.access import git_config
+from treadle.coder.access.git_config import Entries
+from treadle.coder.access.programs import inside
+from treadle.coder.sandbox.git.repository import URL_KEY
+from treadle.coder.sandbox.plain_files import folder_of, read_plain, replace_plain
+
+#: Keys that cannot make git run a program, whatever their values. `*` is a subsection.
+_HARMLESS = """
+    (user|author|committer).(name|email|useconfigonly)
+    branch.(autosetupmerge|autosetuprebase|sort)
+    branch.*.(merge|rebase|description|vscode-merge-base|gh-merge-base)
+    remote.*.(fetch|push|tagopt|prune|prunetags|mirror|skipdefaultupdate|skipfetchall)
+    remote.*.(promisor|partialclonefilter|gh-resolved|followremotehead)
+    submodule.(active|recurse) submodule.*.(active|branch|ignore|shallow|fetchrecursesubmodules)
+    core.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode)
+    core.(symlinks|autocrlf|eol|safecrlf|sparsecheckout|sparsecheckoutcone|quotepath|whitespace)
+    core.(abbrev|commentchar|longpaths|untrackedcache|compression|preloadindex)
+    extensions.(objectformat|refstorage|worktreeconfig|relativeworktrees) index.(sparse|version)
+    pull.(rebase|ff) push.(default|autosetupremote|followtags) fetch.(prune|prunetags)
+    merge.(ff|conflictstyle|log|renames|autostash) rebase.(autostash|autosquash|updaterefs)
+    diff.(algorithm|renames|colormoved|context|mnemonicprefix|noprefix|submodule)
+    commit.(gpgsign|verbose|cleanup) tag.(gpgsign|sort) log.(date|decorate|follow)
+    status.(short|branch|showuntrackedfiles|submodulesummary) rerere.(enabled|autoupdate)
+    init.defaultbranch gc.(auto|autodetach) maintenance.auto blame.ignorerevsfile
+    (color|advice).* lfs.repositoryformatversion lfs.*.(access|locksverify)
+"""
+_HARMLESS_KEY = "|".join(k.replace(".", r"\.").replace("*", ".+") for k in _HARMLESS.split())
+#: Any other scheme, and `NAME::`, name a helper program. A leading dash could be read as an option.
+_PLAIN_URL = r"(?!-|[\w+.-]*::)(?:(?:https?|ssh|git|file|git\+ssh)://(?!-)|(?![\w+.-]+://)).*"
+
+
+class Carried(Struct, frozen=True):
+    content: bytes  # the real file, with the harmless changes made
+    dropped: list[str]  # the keys whose changes were not
+
+
+def carry(before: bytes, after: bytes, real: bytes, path: str, root: str) -> Carried:
+    """Make in `real` the harmless ones of the changes that lead from `before` to `after`."""
+    old = git_config.entries(before, root) or []
+    new = git_config.entries(after, root)
+    if new is None:
+        return Carried(real, ["(it is not a valid configuration)"])
+    changed = [key for key in dict(old) | dict(new) if _values(old, key) != _values(new, key)]
+    kept = [key for key in changed if _is_harmless(key, _values(new, key), path, root)]
+    dropped = [key for key in changed if key not in kept]
+    others = [[entry for entry in side if entry[0] not in kept] for side in (old, new)]
+    if real == before and others[0] == others[1]:  # in the same order too, as the last one wins
+        return Carried(after, [])
+    with tempfile.TemporaryDirectory() as folder:
+        with open(file := f"{folder}/config", "wb") as copy:
+            copy.write(real)
+        for key in kept:
+            git_config.run(root, "--file", file, "--unset-all", "--", key)
+            for value in _values(new, key):
+                git_config.run(root, "--file", file, "--add", "--", key, _or_true(value))
+        with open(file, "rb") as copy:
+            return Carried(copy.read(), dropped)
+
+
+def _values(entries: Entries, key: str) -> list[str | None]:
+    return [value for name, value in entries if name == key]
+
+
+def _or_true(value: str | None) -> str:
+    return "true" if value is None else value
+
+
+def _is_harmless(key: str, values: list[str | None], path: str, root: str) -> bool:
+    texts = list(map(_or_true, values))
+    if key == "extensions.worktreeconfig":  # it brings a second file into force
+        second = read_plain(f"{path}.worktree") or b""
+        return path.endswith("/config") and not carry(b"", second, b"", "", root).dropped
+    if re.fullmatch(_HARMLESS_KEY, key):
+        return True
+    if not texts:  # as when a whole section goes
+        return key.startswith(("remote.", "branch.", "submodule.", "core.worktree"))
+    if re.fullmatch(URL_KEY, key):
+        return all(re.fullmatch(_PLAIN_URL, text) for text in texts)
+    if re.fullmatch(r"submodule\..+\.update", key):
+        return set(texts) <= {"checkout", "rebase", "merge", "none"}
+    if key == "core.worktree":  # of a submodule
+        places = (os.path.realpath(os.path.join(os.path.dirname(path), text)) for text in texts)
+        return "/modules/" in path and all(inside(place, [root]) for place in places)
+    return False
+
+
+class PrivateConfig(Struct):
+    """One configuration file, and the copy that a sandbox's commands use in its place."""
+
+    path: str
+    copy: str
+    synced: bytes = b""  # what the copy held when the two were last made equal
+
+    @classmethod
+    def beside(cls, path: str) -> "PrivateConfig":
+        """The copy lies beside the file, so that a copy of the whole repository has its own."""
+        return cls(path, f"{path}.sandbox-{os.urandom(4).hex()}")
+
+    def sync(self, root: str) -> list[str]:
+        """Carry changes both ways. Returns the keys that were dropped. Raises `OSError`."""
+        theirs = read_plain(self.copy)
+        real = read_plain(self.path)
+        dropped = []
+        if real is None:
+            return []
+        if theirs is not None and theirs != self.synced:
+            with _locked(self.path) as folder:
+                real = read_plain(self.path) or b""
+                carried = carry(self.synced, theirs, real, self.path, root)
+                if carried.content != real:
+                    _overwrite(folder, os.path.basename(self.path), carried.content)
+            real = carried.content
+            dropped = carried.dropped
+        if theirs != real:
+            replace_plain(self.copy, real, stat.S_IMODE(os.stat(self.path).st_mode))
+        self.synced = real
+        return dropped
+
+    def remove(self) -> None:
+        """Delete the copy."""
+        with contextlib.suppress(OSError), folder_of(self.copy) as folder:
+            os.unlink(os.path.basename(self.copy), dir_fd=folder)
+
+
+@contextlib.contextmanager
+def _locked(path: str) -> Iterator[int]:
+    """Hold git's own lock on the file. It gives the folder's descriptor."""
+    lock = f"{os.path.basename(path)}.lock"
+    with folder_of(path) as folder:
+        os.close(os.open(lock, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder))
+        try:
+            yield folder
+        finally:
+            os.unlink(lock, dir_fd=folder)
+
+
+def _overwrite(folder: int, name: str, content: bytes) -> None:
+    """In place, since a rename would take away every sandbox's mount over the file.
+
+    One write replaces all of the old text, so the file is valid whenever Treadle is killed.
+    """
+    handle = os.open(name, os.O_WRONLY | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        os.pwrite(handle, content.ljust(os.fstat(handle).st_size, b"\n"), 0)
+        os.ftruncate(handle, len(content))
+        os.fsync(handle)
+    finally:
+        os.close(handle)

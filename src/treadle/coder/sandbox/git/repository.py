@@ -1,0 +1,136 @@
+"""A repository as Treadle sees it from outside the sandbox, where commands can have changed it."""
+
+import contextlib
+import os
+import re
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import unquote
+
+from treadle.coder.access import git_config
+from treadle.coder.access.programs import find_program
+from treadle.coder.access.protected import git_folders, submodule_folders
+
+GIT_SECONDS = 60
+MAX_REACHED = 256
+#: The settings that hold a remote's URL, or can.
+URL_KEY = r"(remote|submodule)\..+\.(push)?url|branch\..+\.(push)?remote|remote\.pushdefault"
+_GITLINK = b"160000 "
+_GITLINK_MODE = (0o160000).to_bytes(4)
+#: Even reading or refreshing the index can start a monitor, a hook or a fetch.
+_RUN_NOTHING = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "protocol.allow=never")
+
+
+def local_path(url: str) -> str | None:
+    """The path that a remote's URL stands for, if it is one on this machine."""
+    if url.startswith("file://"):
+        return unquote(url.removeprefix("file://")).replace("\0", "")
+    return None if ":" in url.partition("/")[0] else os.path.expanduser(url)
+
+
+class Repository:
+    """A work tree with its git folders, which are fixed when this is made."""
+
+    def __init__(self, root: str, writable: list[str]) -> None:
+        self.root = root
+        self.own, self.common = map(str, git_folders(Path(root)))
+        self._writable = [root, *writable]
+        self._gitlinks: tuple[object, list[str]] = (None, [])
+        self._submodules: dict[str, Repository] = {}
+
+    @property
+    def index_stamp(self) -> object:
+        """It changes whenever the index does. None if there is no index."""
+        try:
+            status = os.stat(f"{self.own}/index")
+        except OSError:
+            return None
+        return (status.st_ino, status.st_size, status.st_ctime_ns)
+
+    def settings(self) -> git_config.Entries:
+        """Its whole configuration, with the user's."""
+        return [entry for _, entry in git_config.in_force(Path(self.root), self.own, self.common)]
+
+    def git(self, *arguments: str, stdin: bytes = b"") -> bytes | None:
+        """The output of a git command that can start no other program. None if it fails."""
+        if (program := find_program("git", self._writable)) is None:
+            return None
+        overrides = [tuple(setting.split("=")) for setting in _RUN_NOTHING]
+        filters = (key for key, _ in self.settings() if key.startswith("filter."))
+        overrides += [(key, "false" if key.endswith(".required") else "") for key in filters]
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}
+        environment |= {k: v for k, v in os.environ.items() if k.startswith("GIT_CONFIG")}
+        environment |= git_config.as_variables(overrides, environment)
+        environment |= {"GIT_DIR": self.own, "GIT_COMMON_DIR": self.common}
+        environment |= {"GIT_WORK_TREE": self.root, "GIT_LITERAL_PATHSPECS": "1"}
+        try:
+            return subprocess.run(
+                [program, *arguments],
+                input=stdin,
+                capture_output=True,
+                cwd=self.root,
+                env=environment,
+                timeout=GIT_SECONDS,
+                check=True,
+            ).stdout
+        except (OSError, subprocess.SubprocessError):
+            return None
+
+    def indexed(self, option: str, paths: Iterable[str] = ()) -> list[tuple[bytes, str]]:
+        """The index's entries at or below these paths: what `option` shows, and the full path."""
+        separator = b" " if option == "-v" else b"\t"
+        rows = (self.git("ls-files", "-z", option, "--", *paths) or b"").split(b"\0")
+        pairs = (row.partition(separator) for row in rows if row)
+        return [(facts, f"{self.root}/{os.fsdecode(name)}") for facts, _, name in pairs]
+
+    def with_submodules(self) -> list["Repository"]:
+        """Itself, and each checked-out repository that `git status` here would enter."""
+        found = [self]
+        for repository in found:
+            if len(found) < MAX_REACHED:
+                found += repository._checked_out()
+        return found
+
+    def reached_folders(self) -> list[str]:
+        """The other git folders whose hooks or settings the user's git here may come to use."""
+        found = [str(folder) for folder in submodule_folders(Path(self.common))]
+        found += map(str, submodule_folders(Path(self.own)) if self.own != self.common else ())
+        found += map(str, Path(self.common).glob("worktrees/*"))
+        for repository in self.with_submodules()[1:]:
+            found += [repository.own, repository.common]
+        for place in self.local_remotes():  # a push runs their hooks
+            found += [place, *map(str, git_folders(Path(place)))]
+        real = dict.fromkeys(os.path.realpath(f) for f in found if os.path.lexists(f"{f}/HEAD"))
+        return [folder for folder in real if folder not in (self.own, self.common)]
+
+    def local_remotes(self) -> list[str]:
+        """The repositories on this machine that its settings name."""
+        urls = (value for key, value in self.settings() if value and re.fullmatch(URL_KEY, key))
+        paths = (os.path.join(self.root, path) for path in map(local_path, urls) if path)
+        places = (os.path.realpath(place) for path in paths for place in (path, f"{path}.git"))
+        return [
+            place
+            for place in dict.fromkeys(places)
+            if os.path.lexists(f"{place}/HEAD") or os.path.lexists(f"{place}/.git")
+        ]
+
+    def _checked_out(self) -> list["Repository"]:
+        if self._gitlinks[0] != (stamp := self.index_stamp):
+            rows = self.indexed("-s") if self._may_have_gitlinks() else []
+            self._gitlinks = (stamp, [path for facts, path in rows if facts.startswith(_GITLINK)])
+        present = [path for path in self._gitlinks[1] if os.path.lexists(f"{path}/.git")]
+        for path in present:
+            known = self._submodules.get(path)
+            if known is None or known.own != str(git_folders(Path(path))[0]):
+                self._submodules[path] = Repository(path, self._writable)
+        return [self._submodules[path] for path in present]
+
+    def _may_have_gitlinks(self) -> bool:
+        """Reading the index is far quicker than starting git, and a false alarm costs only that."""
+        with contextlib.suppress(OSError):
+            if any(name.startswith("sharedindex.") for name in os.listdir(self.own)):
+                return True
+            if (index := Path(self.own, "index")).is_file():
+                return _GITLINK_MODE in index.read_bytes()
+        return False
