@@ -76,7 +76,11 @@ class World:
         top = self.root
         files = (p for p in top.rglob("*") if p.relative_to(top).parts[0] != ".git")
         readable = (p for p in files if p.is_file() and not p.is_symlink())
-        return {token for path in readable for token in tokens_in(path.read_bytes())}
+        found = {token for path in readable for token in tokens_in(path.read_bytes())}
+        if (top / ".git/logs/refs/stash").exists():
+            stash = ["git", "stash", "list", "--patch", "--text"]
+            found |= _plain(subprocess.run(stash, cwd=top, capture_output=True).stdout)
+        return found
 
     def command(self, turn):
         rng = self.rng
@@ -105,6 +109,8 @@ class World:
                 f"chmod 750 {one}",
                 "git clean -qfdx",
                 "git checkout -q -- .",
+                "git stash -q",
+                "git stash pop -q",
                 f"git mv -k {file} c",
             ]
         )

@@ -92,6 +92,7 @@ async def test_a_moved_folder_takes_the_users_later_work_back_with_it(agent, pro
         ("mv data/set/1 picked", "picked"),
         ("tar czf lib.tgz app/lib && rm -rf app/lib", "lib.tgz"),
         ("tar czf deps.tgz app/node_modules && rm -r app/node_modules", "deps.tgz"),
+        ("cp app/node_modules/x/index.js copy && rm -r app/node_modules", "copy"),
         ("mv ../outside brought", "brought"),
     ],
 )
@@ -108,6 +109,27 @@ async def test_what_may_be_the_only_copy_stays_until_confirmed(start, project, c
     assert survivor in (await agent.undo(confirm=report.confirmation)).changed
     await agent.redo()
     assert (project / survivor).read_bytes() == made
+
+
+@pytest.mark.parametrize(
+    ("command", "held"),
+    [
+        ("git stash pop -q", True),
+        ("git stash apply -q", False),
+        ("git restore -s topic README.md && git branch -D topic", True),
+        ("git merge -q topic && git branch -d topic", False),
+    ],
+)
+async def test_work_from_a_stash_or_branch_stays_if_that_is_gone(agent, project, command, held):
+    git(project, "switch", "-qc", "topic")
+    (project / "README.md").write_text("on a branch\n")
+    git(project, "commit", "-qam", "Topic")
+    git(project, "switch", "-q", "main")
+    (project / "README.md").write_text("stashed\n")
+    git(project, "stash", "-q")
+    await agent.turn(bash(command))
+    report = await agent.undo()
+    assert (report.held, report.ok) == (["README.md"] * held, not held), report.text
 
 
 async def test_a_confirmation_covers_only_what_was_shown(agent, project):

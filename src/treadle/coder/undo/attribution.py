@@ -17,6 +17,7 @@ from treadle.coder.undo.disk import Disk
 from treadle.coder.undo.editors import Editors, is_scratch_file
 from treadle.coder.undo.footprint import Footprint, Reach
 from treadle.coder.undo.journal import Began, Ended, Entry, Header, NoSnapshot
+from treadle.coder.undo.moves import ancestors
 from treadle.coder.undo.neighbours import OPEN, Neighbours
 from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.records import (
@@ -28,6 +29,7 @@ from treadle.coder.undo.records import (
     is_replaced_folder,
     same,
 )
+from treadle.coder.undo.repository import stashes_of
 from treadle.coder.undo.scan import Snapshot
 from treadle.coder.undo.session_lock import FORMAT_VERSION
 
@@ -98,6 +100,10 @@ def account_for(
     turn.changes = [c for _, c in sorted(ledger.changes.items()) if c.steps or c.unattributed]
     if any(change.by_command for change in turn.changes):
         inputs = (found for command in commands for found in ledger.inputs_of(*command))
+        turn.commits = [commit for call in began.values() for commit in call.branches]
+        used_stash = any("stash" in call.command for call in began.values())
+        remaining = () if used_stash else stashes_of(disk.root)
+        turn.commits += [commit for commit in header.stashes if commit not in remaining]
         turn.bystanders = ledger.bystanders
         turn.inputs = dict(list(inputs)[:MAX_INPUTS])
     return turn
@@ -145,6 +151,10 @@ class _Ledger:
         """The paths that a command names and that were there, and whether each is generated."""
         for path in footprint.inputs(cwd):
             folder, pattern = os.path.split(path)
+            for above in ancestors(path):  # what is in a folder that was not looked into
+                state = self.look_up(snapshot.root, above)[1]
+                if state and state.is_folder and state.content is None:
+                    yield above, state.skipped == "generated"
             listing = self._listing(self.look_up(snapshot.root, folder)[1])
             for name in [pattern] if pattern in listing else fnmatch.filter(listing, pattern):
                 yield os.path.join(folder, name), listing[name].skipped == "generated"

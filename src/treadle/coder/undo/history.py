@@ -21,6 +21,7 @@ from treadle.coder.undo.planner import make_plan
 from treadle.coder.undo.recording import recover
 from treadle.coder.undo.records import Change, Step, TurnRecord, UndoRecord
 from treadle.coder.undo.report import ModelNote, UndoReport
+from treadle.coder.undo.repository import dropped_commit
 from treadle.coder.undo.restorer import Restorer
 from treadle.coder.undo.review import Review, amend, without_hunks
 from treadle.coder.undo.safety import Circumstances
@@ -238,6 +239,7 @@ class History:
             inputs={path: made for turn in turns for path, made in turn.inputs.items()},
             unwatched=sorted({path for turn in turns for path in turn.unwatched}),
             later_losses=later,
+            dropped_commit=dropped_commit(self._root, [c for t in turns for c in t.commits]),
             bystanders={path: was for turn in turns for path, was in turn.bystanders.items()},
         )
 

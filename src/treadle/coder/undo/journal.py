@@ -24,6 +24,7 @@ class Header(Struct, tag="turn", kw_only=True):
     started: int
     prompt: str
     head: Head | None
+    stashes: list[str] = []
 
     @property
     def id(self) -> str:
@@ -46,6 +47,7 @@ class Began(Struct, tag="began"):
     folders: list[int] = []  # the ctimes of those above the files, the nearest first
     command: str = ""  # its text, if that is known
     cwd: bytes = b""  # where it started, from the project's root
+    branches: list[str] = []  # their commits, if it may delete one
 
 
 class Ended(Struct, tag="ended"):

@@ -1,6 +1,7 @@
 """One turn's journal and snapshots, from the first to the finished record. Its methods block."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Sequence
@@ -17,12 +18,13 @@ from treadle.coder.undo.losses import Loss, losses_in
 from treadle.coder.undo.neighbours import acts_in, publish
 from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.records import State, TurnRecord
-from treadle.coder.undo.repository import head_of
+from treadle.coder.undo.repository import branch_tips, head_of, stashes_of
 from treadle.coder.undo.scan import MB, Snapshot, TooLargeError, take_snapshot
 from treadle.coder.undo.session_lock import file_name
 from treadle.llm.text import escape_surrogates
 
 _LONGEST_COMMAND = 20_000
+_DELETES_BRANCH = re.compile(r"\bbranch\b[^\n]{0,200} (?:-\w*[dD]|--delete)")
 
 
 class Recording:
@@ -61,7 +63,10 @@ class Recording:
             time.sleep(0.001)
         try:
             head = head_of(os.fsencode(root))
-            journal.append(Header(session=session, started=started, prompt=prompt, head=head))
+            stashes = stashes_of(os.fsencode(root))
+            journal.append(
+                Header(session=session, started=started, prompt=prompt, head=head, stashes=stashes)
+            )
         except BaseException:
             journal.close()
             raise
@@ -90,7 +95,9 @@ class Recording:
         self._journal.mark_time_of_death()
         text = escape_surrogates(text) if len(text) <= _LONGEST_COMMAND else ""
         folder = os.fsencode(os.path.relpath(cwd or self._root, self._root))
-        self.write(Began(call, change_barrier(self._journal.fd), command=text, cwd=folder))
+        branches = branch_tips(self._disk.root) if _DELETES_BRANCH.search(text) else []
+        at = change_barrier(self._journal.fd)
+        self.write(Began(call, at, command=text, cwd=folder, branches=branches))
 
     def end_command(self, call: int) -> None:
         """Note that a command has ended."""

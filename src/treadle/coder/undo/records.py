@@ -121,6 +121,7 @@ class TurnRecord(Struct, kw_only=True):
     inputs: dict[bytes, bool] = {}  # the paths that its commands name, and if each is generated
     #: What other files held before someone changed them, who may have been one of its commands.
     bystanders: dict[bytes, State] = {}
+    commits: list[str] = []  # of the stashes and branches that it may have taken content from
     version: int = 1
 
     @property

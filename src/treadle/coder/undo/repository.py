@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 
 from msgspec import Struct
@@ -27,8 +28,7 @@ class _Facts(Struct):
 
 def rules_of_repository(objects: ObjectStore, folder: bytes, prefix: bytes) -> Rules:
     """The rules at the top of a work tree, before its own `.gitignore`."""
-    private = _follow(folder, b".git", b"gitdir:") or os.path.join(folder, b".git")
-    common = _follow(private, b"commondir", b"") or private
+    private, common = _git_folders(folder)
     facts = _facts(objects, folder, os.path.join(private, b"index"))
     rules = DEFAULT_RULES.tracking([prefix + path for path in facts.tracked])
     for path in (facts.excludes_file, os.path.join(common, b"info/exclude")):
@@ -46,6 +46,34 @@ def head_of(root: bytes) -> Head | None:
         return None
     words = said.decode(errors="replace").split()
     return Head(*words) if len(words) == 2 else Head("", "")
+
+
+def stashes_of(root: bytes) -> list[str]:
+    """The commits of the repository's stash."""
+    log = read_small(os.path.join(_git_folders(root)[1], b"logs/refs/stash"))
+    return [commit.decode() for commit in re.findall(rb"(?m)^[0-9a-f]+ ([0-9a-f]+) ", log)]
+
+
+def branch_tips(root: bytes) -> list[str]:
+    """The commits at which the local branches are."""
+    listed = _git(root, "for-each-ref", "--format=%(objectname)", "refs/heads") or b""
+    return listed.decode(errors="replace").split()
+
+
+def dropped_commit(root: bytes, commits: list[str]) -> str | None:
+    """One of these commits that neither the stash nor any branch or tag has any more."""
+    if not commits:
+        return None
+    for commit in sorted(set(commits) - {*stashes_of(root), *branch_tips(root)}):
+        if not _git(root, "for-each-ref", "--count=1", "--contains", commit):
+            return commit
+    return None
+
+
+def _git_folders(top: bytes) -> tuple[bytes, bytes]:
+    """A work tree's own git folder, and the one that it shares with its other work trees."""
+    private = _follow(top, b".git", b"gitdir:") or os.path.join(top, b".git")
+    return private, _follow(private, b"commondir", b"") or private
 
 
 def _facts(objects: ObjectStore, folder: bytes, index: bytes) -> _Facts:

@@ -36,6 +36,7 @@ class Circumstances(Struct, frozen=True, kw_only=True):
     unwatched: list[bytes] = []
     later_losses: list[Loss] = []  # of the turns that followed them
     bystanders: dict[bytes, State] = {}  # see `TurnRecord`
+    dropped_commit: str | None = None  # a stash or a branch that they had, and that is now gone
 
 
 class Stranded(Struct, frozen=True):
@@ -104,6 +105,8 @@ class Safety:
         reason = ""
         if any(loss.gone or by_command for loss in self._losses):
             reason = FROM_LOST
+        elif by_command and (commit := self._circumstances.dropped_commit):
+            reason = f"it may come from a stash or a branch that is gone, at {commit[:8]}"
         elif any(change.moved_in for change in changes):
             reason = MOVED_IN
         elif self._line_owners and self._has_stranded_lines(path, step):
@@ -118,7 +121,8 @@ class Safety:
         archive = bool(self._deleted or missing) and self._lines_that_go(path, step) is None
         if any(archive or not item.unsure for item in self._deleted):
             return FROM_STRANDED
-        if any(archive or not generated for generated in missing.values()):
+        # Anyone may clear out a build folder, but what the turn itself took from one counts.
+        if any(archive or not made or name in self._changes for name, made in missing.items()):
             return FROM_STRANDED if missing.keys() <= self._changes.keys() else FROM_MISSING
         if self._deleted_unsaved or any(loss.gone for loss in circumstances.later_losses):
             return FROM_MISSING
