@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.command import git
 from tests.support.model_server import Call
 from tests.support.model_server import call as wire_call
 from tests.support.sessions import outputs, scripted_session, write
@@ -110,6 +111,26 @@ def test_each_model_is_offered_one_edit_tool_in_a_small_request(treadle, model, 
     names = {tool["function"]["name"] for tool in request["tools"]}
     assert names & {"edit", "apply_patch", "ask_user"} == {offered}
     assert len(json.dumps(request, separators=(",", ":"))) < 8000
+
+
+def test_a_patch_in_a_heredoc_meets_rules_and_hooks_and_is_undone(treadle, model, project):
+    write(project / "a.txt", "old\n")
+    model.play(wire_call("bash", command=HEREDOC))
+    treadle("-p", "--mode", "yolo", "--deny", "edit(b.txt)", "Go")
+    assert "b.txt is forbidden" in model.results()[0]
+    assert (project / "a.txt").read_text() == "old\n"
+
+    hook = {"type": "command", "command": "cat >>~/seen; echo >>~/seen"}
+    treadle.configure(hooks={"PostToolUse": [{"matcher": "Edit|Write", "hooks": [hook]}]})
+    model.play(wire_call("bash", command=HEREDOC))
+    treadle("-p", "--mode", "yolo", "Go")
+    assert (project / "a.txt").read_text() == "new\n"
+    seen = (treadle.config_path.parents[2] / "seen").read_text().split("\n")
+    told = {json.loads(line)["tool_input"]["file_path"] for line in seen if line}
+    assert told == {str(project / "a.txt"), str(project / "b.txt")}
+    assert treadle("undo").returncode == 0
+    assert (project / "a.txt").read_text() == "old\n"
+    assert git(project, "status", "--porcelain") == "?? a.txt"
 
 
 async def test_a_subagent_that_may_not_edit_cannot_patch(project):

@@ -47,6 +47,8 @@ _ALL_AS_BINARY = "mkdir -p .git/info && echo '* -diff' >|.git/info/attributes\n"
 
 
 class RelayedModel(Provider):
+    """Stands in for the model, and passes each request to the process that has the keys."""
+
     def __init__(self, name: str, writer: asyncio.StreamWriter) -> None:
         self.waiting: dict[int, asyncio.Future[wire.Answer]] = {}
         self._name = name

@@ -27,6 +27,8 @@ class Source(Struct, frozen=True, kw_only=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True):
+    """A run as it was asked for. It is stored, so that the run can be resumed."""
+
     version: int = FORMAT_VERSION
     id: str
     treadle: str  # its release
@@ -40,18 +42,23 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 class Key(Struct, frozen=True):
+    """Names one trial of a run."""
+
     model: str
     task: str
     repeat: int  # from 1
 
 
 class Suite(Struct, frozen=True):
+    """The tasks of a run, loaded."""
+
     tasks: list[Task]
     secrets: list[Path]  # where the answers are, those of tasks that were not chosen included
     solved: dict[str, Task | None] = {}  # by name: the task with its reference solution
 
     @property
     def digests(self) -> dict[str, str]:
+        """A digest of each task, by which a resumed run notices a change."""
         return {task.name: hashlib.sha256(to_json(task)).hexdigest()[:16] for task in self.tasks}
 
 

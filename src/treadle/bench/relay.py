@@ -30,6 +30,7 @@ class Meter:
         self.retrying = ""  # why the latest request is being sent again
 
     async def answer(self, ask: wire.Ask) -> wire.Answer:
+        """The model's reply, its facts, or the error that it gave."""
         try:
             if ask.request is None:
                 return wire.Answer(ask.id, info=await self.provider.info())

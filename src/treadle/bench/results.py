@@ -29,6 +29,8 @@ class _Versioned(msgspec.Struct):
 
 
 class Results:
+    """A run's folder, and the trials that are stored in it."""
+
     def __init__(self, folder: Path, plan: Plan) -> None:
         self.folder = folder
         self.plan = plan
@@ -42,9 +44,11 @@ class Results:
         return [key for key in keys_of(self.plan) if key not in done]
 
     def folder_of(self, key: Key) -> Path:
+        """Where one trial's files are."""
         return self.folder / "trials" / _file_name(key.model) / key.task / str(key.repeat)
 
     def add(self, key: Key, outcome: Outcome) -> None:
+        """Store a trial, in place of any earlier try of it."""
         folder = self.folder_of(key)
         kept = {
             "transcript.md": outcome.transcript,
@@ -76,6 +80,7 @@ class Results:
 
 
 def read_plan(folder: Path) -> Plan:
+    """The plan of the run in `folder`. Raises `ConfigError` if there is none."""
     if not (folder / PLAN).is_file():
         raise ConfigError(f"{folder} holds no run to resume: it has no {PLAN}")
     return _load(folder / PLAN, Plan)
@@ -105,6 +110,7 @@ def open_results(folder: Path, plan: Plan, *, new: bool) -> Iterator[Results]:
 
 
 def save_json(path: Path, value: Any) -> None:
+    """Write a JSON file whole, or not at all."""
     save(path, msgspec.json.format(to_json(value)) + b"\n")
 
 

@@ -19,6 +19,7 @@ _SERVER_FAULTS = (*get_args(ErrorKind), "stream_idle", "no_answer")
 
 
 async def run_locally(key: Key, job: Job) -> Outcome:
+    """Carry out a trial on this machine."""
     return await run_trial(job)
 
 
@@ -31,6 +32,7 @@ async def run_pending(
     jobs: int,
     on_end: Callable[[Key, Outcome], None],
 ) -> None:
+    """Run the trials that have no result, `jobs` at once, storing each as it ends."""
     plan = results.plan
     tasks = {task.name: task for task in suite.tasks}
     queue = iter(results.pending)

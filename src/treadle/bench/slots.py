@@ -25,15 +25,19 @@ _RETRY_SECONDS = 0.5
 
 
 class Slot(Struct, frozen=True):
+    """One scratch home, held by one trial."""
+
     home: Path
     lock: int  # a descriptor; the slot is taken for as long as any process holds it
 
     @property
     def project(self) -> Path:
+        """Where the trial's repository is."""
         return self.home / "project"
 
     @property
     def others(self) -> list[Path]:
+        """The homes of all other trials, which this one must not read."""
         return [home for home in _homes(self.home.parent) if home != self.home]
 
 

@@ -22,6 +22,8 @@ _LEFT_OUT = (".git", "__pycache__", ".DS_Store")
 
 
 class File(Struct, frozen=True, omit_defaults=True):
+    """The content of one of a task's files."""
+
     data: bytes
     executable: bool = False
 
@@ -43,6 +45,8 @@ class Step(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
 
 
 class Check(Struct, frozen=True):
+    """The command that judges a trial, and the files that only it sees."""
+
     command: str
     expect: str  # its output must hold this
     timeout: float
@@ -70,6 +74,8 @@ class Task(Struct, frozen=True, kw_only=True):
 
 
 class TaskFolder(Struct, frozen=True):
+    """A task, with the folder that it was read from."""
+
     path: Path
     task: Task
     solved: Files | None  # the project, with the reference solution in it
@@ -107,6 +113,7 @@ def load_tasks(places: list[Path]) -> list[TaskFolder]:
 
 
 def load_task(folder: Path) -> TaskFolder:
+    """Read one task's folder. Raises `ConfigError`, naming what is wrong with it."""
     document = Document.read(folder / TASK_FILE)
     if document is None:
         raise ConfigError(f"{folder} has no {TASK_FILE}")
@@ -128,6 +135,7 @@ def load_task(folder: Path) -> TaskFolder:
 
 
 def write_files(files: Files, folder: Path) -> None:
+    """Make `folder`, with these files in it."""
     folder.mkdir()
     for name, file in files.items():
         if name.startswith("/") or {"..", ".git"} & set(name.lower().split("/")):

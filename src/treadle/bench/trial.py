@@ -35,6 +35,8 @@ class Job(Struct, frozen=True, kw_only=True):
 
 
 class Trial(Struct, kw_only=True):
+    """The verdict on one trial, and what it took."""
+
     status: Status
     detail: str = ""  # why it did not pass
     cause: str | None = None  # of the agent's end, if it did not simply finish
@@ -46,6 +48,8 @@ class Trial(Struct, kw_only=True):
 
 
 class Outcome(Struct):
+    """A trial with all that it left behind."""
+
     trial: Trial
     transcript: str = ""
     patch: str = ""

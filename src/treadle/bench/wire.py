@@ -26,6 +26,8 @@ class Prepare(Struct, tag=True):
 
 
 class Work(Struct, tag=True):
+    """Have the agent do these steps. The answer is a `Worked`."""
+
     model: str
     steps: list[Step]
     limits: Limits  # for all the steps together
@@ -34,6 +36,8 @@ class Work(Struct, tag=True):
 
 
 class Grade(Struct, tag=True):
+    """Make the patch, and run the check if there is one. The answer is a `Graded`."""
+
     base: str  # the commit to make the patch against
     command: str | None
     timeout: float
@@ -44,15 +48,21 @@ Order = Prepare | Work | Grade
 
 
 class Ask(Struct, tag=True):
+    """A request that the agent's process has for the model."""
+
     id: int
     request: Request | None  # None asks for the model's window and price
 
 
 class Withdraw(Struct, tag=True):
+    """That request was cancelled."""
+
     id: int
 
 
 class Answer(Struct):
+    """The model's answer to an `Ask`, or its error."""
+
     id: int
     reply: Reply | None = None
     info: ModelInfo | None = None
@@ -61,6 +71,8 @@ class Answer(Struct):
 
 
 class Worked(Struct, tag=True):
+    """How the agent's work ended."""
+
     reason: str = "completed"
     cause: str | None = None
     error: str | None = None
@@ -71,6 +83,8 @@ class Worked(Struct, tag=True):
 
 
 class Graded(Struct, tag=True):
+    """The patch, and how a command ended."""
+
     patch: str = ""
     no_patch: str = ""  # why there is none
     exit_code: int | None = None
@@ -80,10 +94,13 @@ class Graded(Struct, tag=True):
 
 
 class Broke(Struct, tag=True):
+    """The order could not be carried out."""
+
     error: str
 
 
 def send(writer: asyncio.StreamWriter, message: Struct) -> None:
+    """Write one message, after its length."""
     data = to_json(message)
     writer.write(len(data).to_bytes(_HEADER) + data)
 

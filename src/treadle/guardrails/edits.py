@@ -101,12 +101,14 @@ class OverwriteWarning(Guardrail):
         self._locate = locate
 
     async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
+        """Count the lines that the file has now."""
         path = call.input.get("path")
         if call.name == self._tool and isinstance(path, str) and "\0" not in path:
             ctx.scratch["lines_before"] = _lines_in(self._locate(path, ctx)[1])
         return None
 
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
+        """The warnings, if any are due."""
         content = call.input.get("content")
         if "lines_before" not in ctx.scratch or output.is_error or not isinstance(content, str):
             return None

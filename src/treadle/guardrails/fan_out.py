@@ -18,6 +18,7 @@ class FanOut(Guardrail):
         self._limits = dict(limits)
 
     async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
+        """Count the call, or deny it if it is one too many."""
         limit = self._limits.get(call.name)
         if limit is None:
             return None
@@ -30,6 +31,7 @@ class FanOut(Guardrail):
         return None
 
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
+        """Tell the model when it has used the last one."""
         if limit := self._limits.get(call.name):
             admitted = self._admitted(call, ctx)
             if admitted[limit - 1 :] == [call.id]:
@@ -37,6 +39,7 @@ class FanOut(Guardrail):
         return None
 
     async def refused(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> None:
+        """A call that did not run does not count."""
         if call.name in self._limits and call.id in (admitted := self._admitted(call, ctx)):
             admitted.remove(call.id)
 

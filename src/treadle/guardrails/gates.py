@@ -15,6 +15,7 @@ class EmptyReply(Gate):
     """Asks again after a reply with no words. Three in a row end the run as `stuck`."""
 
     async def check(self, reply: Message, ctx: RunContext) -> str | None:
+        """An objection if the reply has no words."""
         if reply.text.strip():
             return None
         replies = [m for m in ctx.conversation.messages[-6:] if m.role == "assistant"]
@@ -31,6 +32,7 @@ class OpenTodos(Gate):
         self._find = find
 
     async def check(self, reply: Message, ctx: RunContext) -> str | None:
+        """An objection that lists the open items, if it is due."""
         items = self._find(ctx.conversation)
         told = ctx.conversation.state.get("open_todos", {}).get("told")
         # A list left over from an earlier turn was explained then.
@@ -50,6 +52,7 @@ class WrittenCall(Gate):
     """
 
     async def check(self, reply: Message, ctx: RunContext) -> str | None:
+        """An objection that names the tool, if it is due."""
         text = reply.text[-_CALL_CHARACTERS:].rstrip("`] \n")
         if not text.endswith(("}", ">")):
             if any(message.calls for message in ctx.conversation.messages):

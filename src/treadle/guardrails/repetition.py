@@ -44,6 +44,7 @@ class Repetition(Guardrail):
         self._exempt = exempt
 
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
+        """Count the call with its result, and advise or end the run if that is due."""
         state = run_state(ctx, "repetition")
         # A command that exits non-zero has still done what was asked of it.
         failed = output.is_error and "exit_code" not in output.details
@@ -92,7 +93,8 @@ class Repetition(Guardrail):
 def _fingerprint(call: ToolUse, output: ToolOutput) -> str:
     head, *tail = output.text.rsplit("\n", _TIMED_LINES)
     if len(tail) < _TIMED_LINES:
-        head, tail = "", [head, *tail]
+        tail = [head, *tail]
+        head = ""
     untimed = [_without_durations(line) if len(line) < 200 else line for line in tail]
     images = [image.data for image in output.images]
     arguments = sorted(call.input.items())

@@ -32,6 +32,7 @@ class ShellPolicy(Guardrail):
         self._tools = tools
 
     async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
+        """Deny a command that would do such harm."""
         line = call.input.get("command")
         if call.name in self._tools and isinstance(line, str) and (harm := _harm_in(line)):
             return Deny(f"this command would {harm}. If that is meant, the user must run it.")

@@ -4,6 +4,8 @@ from msgspec import Struct
 
 
 class Word(Struct, frozen=True):
+    """One argument, as the shell splits them."""
+
     text: str  # without its quoting; expansions stay as written, as in `$HOME/x`
     literal: bool = True  # false if a variable, a substitution or braces decide its value
     glob: bool = False  # it has an unquoted `*`, `?` or `[...]`
@@ -21,6 +23,7 @@ class Command(Struct, frozen=True, kw_only=True):
 
     @property
     def argv(self) -> list[str]:
+        """The text of its words."""
         return [word.text for word in self.words]
 
     @property
@@ -37,10 +40,13 @@ class Redirect(Struct, frozen=True):
 
     @property
     def writes(self) -> bool:
+        """Whether the file is opened for writing."""
         return ">" in self.operator
 
 
 class Script(Struct):
+    """All that was found in one command line."""
+
     #: Every command that may run, in substitutions and behind wrappers too. Wrappers are listed.
     commands: list[Command] = []
     redirects: list[Redirect] = []

@@ -28,10 +28,13 @@ class Nested(Protocol):
     def bracketed(self, start: int, limit: int) -> int:
         """Read the `$(`, `${`, `$[`, `<(` or `>(` at `start`, and return where it ends."""
 
-    def backticks(self, code: bytes) -> None: ...
+    def backticks(self, code: bytes) -> None:
+        """Read the command that stood between backticks."""
 
 
 class Lexer:
+    """Reads words from `source`, and tells `nested` of the commands inside them."""
+
     def __init__(self, source: bytes, nested: Nested) -> None:
         self._source = source
         self._nested = nested

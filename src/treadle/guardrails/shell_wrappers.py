@@ -13,6 +13,8 @@ SUPPLIED = Word("{}", literal=False)
 
 
 class Unwrapped(Struct, kw_only=True):
+    """What a wrapper, such as `sudo` or `bash -c`, would run."""
+
     argvs: list[tuple[Word, ...]] = []
     assignments: tuple[Word, ...] = ()  # for the argvs
     code: Word | None = None  # a script that it runs

@@ -34,6 +34,7 @@ class SkillHint(Guardrail):
         self._tool = tool
 
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
+        """A pointer to the skill that fits the prompt, once."""
         if call.name == self._tool:
             _remember(str(call.input.get("name")), ctx)
         loading = any(c.name == self._tool for c in (call, *ctx.conversation.open_calls))

@@ -48,6 +48,7 @@ class Document(Struct, frozen=True):
         return self.text.replace("\r" if self.newline == "\r" else "\r\n", "\n")
 
     def encode(self, text: str) -> bytes:
+        """`text` in this document's encoding. Raises `ToolError` if that cannot hold it."""
         try:
             return self.bom + text.encode(self.encoding, _error_handler(self.encoding))
         except UnicodeEncodeError as error:
@@ -59,6 +60,7 @@ class Document(Struct, frozen=True):
 
 
 def digest(data: bytes) -> str:
+    """A short hash, by which the same content is known again."""
     return hashlib.sha256(data).hexdigest()[:24]
 
 

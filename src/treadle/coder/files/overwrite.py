@@ -11,6 +11,7 @@ import sys
 
 
 def overwrite(path: str, new: bytes) -> None:
+    """Replace the file's bytes in place. On an `OSError` the old ones are put back."""
     with open(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b", buffering=0) as file:
         descriptor = file.fileno()
         old = file.readall()

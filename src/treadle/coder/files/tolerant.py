@@ -23,6 +23,8 @@ _USUAL_TAB = 4
 
 
 class Candidate(Struct, frozen=True):
+    """A span of the file that the model may have meant, and what would replace it."""
+
     start: int
     end: int
     replacement: str | None  # None if the indentation cannot be carried over with confidence

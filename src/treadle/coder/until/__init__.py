@@ -19,6 +19,7 @@ _HINT = '[--attempts N] COMMAND | "COMMAND" TASK'
 
 
 async def install(session: CodingSession) -> None:
+    """Add `/until`, and the wrapper that repeats a turn until its check passes."""
     session.parts.wrappers.append(functools.partial(_wrap, session))
     session.add_command(Command("until", "Keep working until a command passes.", _until, _HINT))
 

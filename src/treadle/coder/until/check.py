@@ -11,6 +11,7 @@ from treadle.pursue.command import judge_exit
 async def run_check(
     session: CodingSession, command: str, workspace: Workspace, timeout: float
 ) -> Judgement:
+    """Run `command` as a check: `Done` if it exits with 0, or else `Retry` with its output."""
     async with session.get(Undo).changing():
         finished = await session.get(Shell).run(command, workspace, timeout=timeout)
     exit_code = None if finished.timed_out else finished.exit_code

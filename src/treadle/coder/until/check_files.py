@@ -41,6 +41,7 @@ class CheckFiles:
         self._before: dict[Path, str] | None = None
 
     async def remember(self) -> None:
+        """Note what the files hold now, for `changed` to compare with."""
         self._before = await self._digests()
 
     async def changed(self) -> list[str]:

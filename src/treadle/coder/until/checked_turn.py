@@ -21,6 +21,8 @@ SHOWN_LINES = 10
 
 
 class AttemptEnd(Event, tag="attempt"):
+    """One attempt of a checked turn has ended."""
+
     number: int
     attempts: int
     command: str
@@ -39,6 +41,8 @@ def check_note(command: str) -> str:
 
 
 class CheckedTurn(Goal):
+    """A turn that goes on, attempt after attempt, until `command` passes."""
+
     def __init__(self, session: CodingSession, turn: Turn, command: str, proceed: Proceed) -> None:
         if not command.strip():
             raise ConfigError("the check's command is empty, so it could never fail")
@@ -53,6 +57,7 @@ class CheckedTurn(Goal):
         self.left = self._attempts  #: counting the one in hand
 
     async def run(self) -> Result[Any]:
+        """Make the attempts. The result says so if tests changed on the way."""
         session = self._session
         turn = self._turn
         async with turn.cancel.scope(turn.budget.seconds_left):
@@ -74,6 +79,7 @@ class CheckedTurn(Goal):
         return await self._disclose(outcome.result)
 
     async def judge(self, result: Result[Any]) -> Judgement:
+        """Run the check after an attempt."""
         session = self._session
         await session.emit(Notice(escape_surrogates(f"Checking: {self._command}")))
         judgement = await run_check(session, self._command, session.workspace, CHECK_TIMEOUT)

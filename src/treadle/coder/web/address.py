@@ -17,12 +17,15 @@ from treadle.tools import ToolError
 
 
 class Target(Struct, frozen=True):
+    """A URL, with the addresses that its host was found at."""
+
     url: httpx2.URL
     addresses: list[Address]  # empty if only the proxy can find the host
     proxy: str | None
 
     @property
     def public(self) -> bool:
+        """Whether all those addresses are on the public internet."""
         return all_public(self.addresses)
 
 

@@ -24,6 +24,7 @@ HEADERS = {
 
 
 async def fetch(target: Target, transport: httpx2.AsyncBaseTransport | None = None) -> str:
+    """The text of a page or a PDF. Raises `ToolError`, saying why, if there is none."""
     client = httpx2.AsyncClient(
         transport=transport or httpx2.AsyncHTTPTransport(proxy=target.proxy),
         headers=HEADERS,
