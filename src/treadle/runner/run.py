@@ -107,7 +107,7 @@ class Run:
     async def emit(self, event: Event) -> None:
         """Every sink hears every event. One that raises is dropped, and ends the run."""
         failure: BaseException | None = None
-        if isinstance(event, Notice) and event.kind == "warning":
+        if type(event) is Notice and event.kind == "warning":
             self._warnings.append(event.text)
             if not self.sinks:
                 _log.warning(event.text)

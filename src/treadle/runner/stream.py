@@ -28,12 +28,14 @@ class _Channel(Sink):
         if self.closed:
             return
         self.unread.append(event)
-        self.closed = event.type == "done"  # a child may outlive the run
         self.changed.set()
+        if event.fleeting and len(self.unread) < MAX_UNREAD:
+            return
+        self.closed = event.type == "done"  # a child may outlive the run
         if len(self.unread) >= MAX_UNREAD or event.type in _ANNOUNCEMENTS:
             self.drained.clear()
             await self.drained.wait()
-        elif not event.fleeting:
+        else:
             await asyncio.sleep(0)  # a reader that steers at once does so before the next step
 
 
