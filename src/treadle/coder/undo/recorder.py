@@ -27,8 +27,8 @@ T = TypeVar("T")
 
 #: A project this small is scanned on both sides of every command.
 SMALL = 100
-#: A larger one is scanned again before a command only after a pause this long for each entry,
-#: which is over ten times what the scan takes.
+#: A larger one is scanned again before a command only after a pause this long for each entry
+#: that it will look at, which is over ten times what the scan takes.
 PAUSE_PER_ENTRY = 40e-6
 #: And it is scanned after a command, once no other has followed for this long.
 QUIET_SECONDS = 0.02
@@ -159,7 +159,7 @@ class Recorder:
             # What the user has changed meanwhile must not pass for the work of this call.
             entries = recording.last.entries
             pause = time.monotonic() - self._paused_at
-            if entries <= SMALL or pause >= entries * PAUSE_PER_ENTRY:
+            if entries <= SMALL or pause >= recording.cost_of_scan * PAUSE_PER_ENTRY:
                 await self._snapshot(recording)
         return recording
 

@@ -21,6 +21,7 @@ from treadle.coder.undo.records import State, TurnRecord
 from treadle.coder.undo.repository import branch_tips, head_of, stashes_of
 from treadle.coder.undo.scan import MB, Snapshot, TooLargeError, take_snapshot
 from treadle.coder.undo.session_lock import file_name
+from treadle.coder.undo.watcher import WORTH_WATCHING, Watcher
 from treadle.llm.text import escape_surrogates
 
 _LONGEST_COMMAND = 20_000
@@ -38,6 +39,7 @@ class Recording:
         self._settings = settings
         self._journal = journal
         self._disk = Disk(os.fsencode(root), objects, settings.max_total_mb * MB)
+        self._watcher = Watcher(os.fsencode(root))
         self._open: dict[int, Began] = {}
         self.last: Snapshot | None = None
         self.no_snapshot = ""
@@ -72,6 +74,12 @@ class Recording:
             raise
         return cls(objects, root, settings, journal)
 
+    @property
+    def cost_of_scan(self) -> int:
+        """About how many entries the next scan will look at."""
+        entries = self.last.entries if self.last else 0
+        return min(entries, WORTH_WATCHING) if self._watcher.scanned else entries
+
     def snapshot(
         self, background: bool, stop: threading.Event | None = None, *, late: bool = False
     ) -> None:
@@ -82,7 +90,9 @@ class Recording:
         after_commands = self.stale
         try:
             stop = stop or threading.Event()
-            taken = take_snapshot(self._objects, self._root, self._settings, stop, earlier)
+            taken = take_snapshot(
+                self._objects, self._root, self._settings, stop, earlier, self._watcher
+            )
         except TooLargeError as error:
             self.write(NoSnapshot(f"the project has {error}"))
             return
@@ -150,6 +160,7 @@ class Recording:
 
     def close(self) -> None:
         """Let go of the journal. Unless the turn is finished, it then counts as crashed."""
+        self._watcher.close()
         self._journal.close()
 
     def write(self, entry: Snapshot | NoSnapshot | Began | Ended) -> None:

@@ -1,10 +1,12 @@
-"""Taking a snapshot: a stat of every entry, and a read of those that the last one lacks."""
+"""Taking a snapshot: a stat of each entry that may have changed, and a read of those that have."""
 
 import hashlib
 import os
 import stat
 import threading
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 
@@ -22,6 +24,7 @@ from treadle.coder.undo.object_store import MissingError, ObjectStore
 from treadle.coder.undo.records import Skip, State, Tree
 from treadle.coder.undo.repository import DEFAULT_RULES, rules_of_repository
 from treadle.coder.undo.session_lock import FORMAT_VERSION
+from treadle.coder.undo.watcher import Scanned, Watcher
 from treadle.errors import TreadleError
 
 MB = 1 << 20
@@ -65,22 +68,38 @@ def take_snapshot(
     settings: UndoSettings,
     stop: threading.Event,
     earlier: Snapshot | None = None,
+    watcher: Watcher | None = None,
 ) -> Snapshot:
-    """What an `earlier` snapshot of the same turn covers stays covered, whatever the rules say."""
+    """What an `earlier` snapshot of the same turn covers stays covered, whatever the rules say.
+
+    With the `watcher` that served the earlier one, it looks only at folders that have changed.
+    """
     previous = earlier.root if earlier else objects.load("snapshot", "latest", State)
-    scan = _Scan(objects, os.fsencode(root), settings, stop, keep_covered=earlier is not None)
+    top = os.fsencode(root)
+    watcher = watcher or Watcher(top, enabled=False)
+
+    def attempt(start: State | None) -> tuple[_Scan, State]:
+        scan = _Scan(objects, top, settings, stop, watcher, keep_covered=earlier is not None)
+        try:
+            return scan, scan.run(start)
+        except BaseException:
+            watcher.forget()  # it has handed over notices that were not all followed up
+            raise
+
     try:
-        state = scan.run(previous)
+        scan, state = attempt(previous)
     except MissingError:
         if previous is None or earlier:
             raise
-        scan = _Scan(objects, os.fsencode(root), settings, stop, keep_covered=False)
-        state = scan.run(None)
+        scan, state = attempt(None)
+    if scan.found_link:  # the file's other names may be in folders that were passed over
+        watcher.forget()
+        scan, state = attempt(previous)
     if state != previous:
         objects.save("snapshot", "latest", state)
     objects.flush()
     entries = scan.entries + scan.watched
-    return Snapshot(state, scan.started, entries, scan.unwatched, finished=time.time_ns())
+    return Snapshot(state, scan.started, entries, sorted(scan.unwatched), finished=time.time_ns())
 
 
 class _Scan:
@@ -90,6 +109,7 @@ class _Scan:
         root: bytes,
         settings: UndoSettings,
         stop: threading.Event,
+        watcher: Watcher,
         *,
         keep_covered: bool,
     ) -> None:
@@ -97,6 +117,7 @@ class _Scan:
         self._root = root.rstrip(b"/") + b"/"
         self._settings = settings
         self._stop = stop
+        self._watcher = watcher
         self._keep_covered = keep_covered
         self._own = {os.fsencode(folder.resolve()) for folder in (data_dir(), cache_dir())}
         self._surveying = False  # only counting, to meet a limit before anything is saved
@@ -107,15 +128,20 @@ class _Scan:
         self._too_large: set[bytes] = set()
         self._watch_limit = 0
         self.started = change_barrier(objects.lock)
+        watcher.begin_scan()
+        self._partial = bool(watcher.scanned)  # it may pass over folders
+        self.found_link = False
         self.entries = 0
         self.watched = 0
         self.unwatched: list[bytes] = []
 
     def run(self, previous: State | None) -> State:
         info = os.stat(self._root)
+        self._watcher.watch(b"", info, 0)
         if previous and previous.content:
-            # Read in one go, they cost a fraction of what they would between system calls.
-            self._old = self._objects.trees_from(previous.content)
+            if not self._partial:
+                # Read in one go, they cost a fraction of what they would between system calls.
+                self._old = self._objects.trees_from(previous.content)
             return State.of(info, self._tree(None, b"", DEFAULT_RULES, previous.content, False))
         return State.of(info, self._new_tree(None, b"", DEFAULT_RULES, False))
 
@@ -141,34 +167,99 @@ class _Scan:
         """Scan one folder and all below it. Returns the id of its tree."""
         if self._stop.is_set():
             raise ScanStoppedError("the snapshot was stopped")
-        old = self._old[old_id] if old_id else _EMPTY
+        watcher = self._watcher
+        known = watcher.scanned.get(prefix)
+        if known and (known.tree, known.inherited_rules) != (old_id, rules.key):
+            known = None
+        if known and prefix not in watcher.due:
+            self._count_again(known)
+            return known.tree
+        old = (self._old.get(old_id) or self._objects.tree(old_id)) if old_id else _EMPTY
+        before = (self.entries, self.watched, len(self.unwatched))
         name = prefix[:-1].rpartition(b"/")[2] or self._root
         fd = os.open(name, OPEN_FOLDER, dir_fd=parent)
         try:
-            listing = self._list(fd, prefix, ignored)
-            if not ignored:
-                rules = self._rules(fd, prefix, rules, listing)
-            limits = (FORMAT_VERSION, self._settings.max_file_mb, self._settings.max_ignored_mb)
-            facts = (rules.key, limits, list(listing), list(map(_STAMP, listing.values())))
-            signature = hashlib.sha256(msgpack.encode(facts)).digest()
-            if signature == old.signature:
-                tree = old
-                names = list(old.folders)
+            if known and not self._only_subfolders_changed(prefix, old):
+                known = None
+            listing = known.rule_files if known else self._list(fd, prefix, ignored)
+            own_rules = rules if ignored else self._rules(fd, prefix, rules, listing)
+            if known and known.own_rules == own_rules.key:
+                tree = self._revisit(fd, prefix, own_rules, old, known, ignored)
             else:
-                tree = self._files(fd, prefix, rules, listing, old, signature)
-                names = [n for n, info in listing.items() if stat.S_ISDIR(info.st_mode)]
-            folders = {
-                name: self._folder(fd, prefix, name, listing[name], rules, old, ignored)
-                for name in names
-                if name != b".git" and not self._is_own(prefix, name)
-            }
+                listing = self._list(fd, prefix, ignored) if known else listing
+                tree = self._visit(fd, prefix, own_rules, old, listing, ignored)
         finally:
             os.close(fd)
-        if old_id and tree is old and folders == old.folders:
-            return old_id
         if self._surveying:
             return b""
-        return self._objects.put(msgpack.encode(replace(tree, folders=folders)), "trees")
+        tree_id = (
+            old_id if old_id and tree == old else self._objects.put(msgpack.encode(tree), "trees")
+        )
+        found = Scanned(
+            tree_id,
+            rules.key,
+            own_rules.key,
+            {name: listing[name] for name in (b".git", b".gitignore") if name in listing},
+            self.entries - before[0],
+            self.watched - before[1],
+            self.unwatched[before[2] :],
+        )
+        watcher.remember(prefix, found)
+        return tree_id
+
+    def _visit(
+        self, fd: int, prefix: bytes, rules: Rules, old: Tree, listing: Listing, ignored: bool
+    ) -> Tree:
+        """Look at every entry of a folder."""
+        if not self._surveying and self._watcher.note_listing(prefix, listing):
+            self.found_link |= self._partial
+        limits = (FORMAT_VERSION, self._settings.max_file_mb, self._settings.max_ignored_mb)
+        facts = (rules.key, limits, list(listing), list(map(_STAMP, listing.values())))
+        signature = hashlib.sha256(msgpack.encode(facts)).digest()
+        if signature == old.signature:
+            tree = old
+            names = list(old.folders)
+        else:
+            tree = self._files(fd, prefix, rules, listing, old, signature)
+            names = [name for name, info in listing.items() if stat.S_ISDIR(info.st_mode)]
+        folders = {
+            name: self._folder(fd, prefix, name, listing[name], rules, old, ignored)
+            for name in names
+            if name != b".git" and not self._is_own(prefix, name)
+        }
+        return replace(tree, folders=folders)
+
+    def _only_subfolders_changed(self, prefix: bytes, old: Tree) -> bool:
+        """Whether `_revisit` will do. It needs the earlier counts of the due subfolders."""
+        watcher = self._watcher
+        due = watcher.due[prefix] & old.folders.keys()
+        entered = (prefix + name + b"/" for name in due if old.folders[name].content)
+        return prefix not in watcher.changed and all(each in watcher.scanned for each in entered)
+
+    def _revisit(
+        self, fd: int, prefix: bytes, rules: Rules, old: Tree, known: Scanned, ignored: bool
+    ) -> Tree:
+        """A folder's own entries are as they were: look only at the subfolders that are due."""
+        due = sorted(self._watcher.due[prefix] & old.folders.keys())
+        self._count_again(known, but=[prefix + name + b"/" for name in due])
+        for name in due:  # each is about to be counted anew
+            if old.folders[name].content:
+                inner = self._watcher.scanned[prefix + name + b"/"]
+                self.entries -= inner.entries
+                self.watched -= inner.watched
+        folders = dict(old.folders)
+        for name in due:
+            with suppress(FileNotFoundError):  # it has just gone, and the next scan will hear so
+                info = os.lstat(name, dir_fd=fd)
+                if stat.S_ISDIR(info.st_mode):
+                    folders[name] = self._folder(fd, prefix, name, info, rules, old, ignored)
+        return replace(old, folders=folders)
+
+    def _count_again(self, known: Scanned, but: Sequence[bytes] = ()) -> None:
+        self.entries += known.entries
+        self.watched += known.watched
+        below = tuple(but)
+        self.unwatched += [path for path in known.unwatched if not (path + b"/").startswith(below)]
 
     def _is_own(self, prefix: bytes, name: bytes) -> bool:
         return name.startswith(STAGING_PREFIX) or self._root + prefix + name in self._own
@@ -281,6 +372,8 @@ class _Scan:
         inside_ignored: bool,
     ) -> State:
         path = prefix + name
+        if not self._surveying:
+            self._watcher.watch(path + b"/", info, self.entries)
         was = parent.folders.get(name)
         ignored = inside_ignored
         kept = path in rules.tracked or self._still_covered(was)

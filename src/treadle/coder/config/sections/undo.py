@@ -13,7 +13,7 @@ class UndoSettings(Struct, frozen=True, kw_only=True):
     enabled: bool = True
     keep_days: _Positive = 14
     max_file_mb: _Positive = 20  # a snapshot leaves larger files out
-    max_files: _Positive = 100_000  # a folder with more gets no snapshot
+    max_files: _Positive = 1_000_000  # a folder with more gets no snapshot
     max_total_mb: _Positive = 2_000  # nor does one with more than this to save
     max_ignored_mb: Annotated[int, Meta(ge=0)] = 5  # larger ignored files are left out; 0 for all
 
