@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,15 @@ def debian(program, *packages):
             if run.returncode:
                 pytest.fail(f"apt-get could not install {packages}:\n{run.stderr[-2000:]}")
     return shutil.which(program, path=search)
+
+
+def python_source(package):
+    """A folder for `PYTHONPATH` with one package (`name==version`), built from its source alone.
+
+    This is for a package whose wheel bundles a large program that the tests do not use.
+    """
+    arguments = ["-m", "pip", "install", "--no-deps", "--no-binary", package.partition("=")[0]]
+    return _install(sys.executable, [*arguments, "--target"], [package])
 
 
 def _install(installer, arguments, packages):

@@ -11,7 +11,9 @@ from treadle.coder import open_session
 from treadle.coder.mcp import Scope, remove_server, save_server
 from treadle.llm import Event, Notice
 from treadle.llm.text import strip_controls
+from treadle.mcp import McpTools
 
+_WAIT_SECONDS = 30
 _SCOPES = click.Choice(["local", "user", "project"])
 _SCOPE = click.option(
     "-s",
@@ -115,6 +117,8 @@ async def _slash_command(arguments: str) -> None:
 
     async with await open_session() as session:
         session.subscribe(show)
+        if session.settings.mcp_servers and not arguments.startswith(("login ", "logout ")):
+            await session.get(McpTools).connect(_WAIT_SECONDS)
         click.echo(strip_controls((await session.command("mcp", arguments)).text))
 
 

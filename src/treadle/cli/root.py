@@ -120,6 +120,7 @@ def treadle(
         return
     prompt = " ".join(ctx.meta["words"])
     claude = ClaudeFlags(chosen)
+    headless = headless or (claude["--output-format"] is not None and not sys.stdout.isatty())
     claude.check(headless, output, chosen)
     _check_flags(headless, output, until, attempts, chosen)
     if headless:

@@ -32,13 +32,12 @@ class Source(Struct, frozen=True):
     def read(self, path: Path, session: CodingSession) -> Document:
         """One of its files. Raises `DocumentError`, also for a link that may not be followed."""
         real = path.resolve()
-        if self.plugin and not session.get(Access).readable(real, session.workspace):
-            raise DocumentError("reading it is denied")
-        if (
-            self.shared
-            and not self.plugin
-            and (reason := link_refusal(session, session.workspace, real))
+        if (self.plugin or self.shared) and not session.get(Access).readable(
+            real, session.workspace
         ):
+            raise DocumentError("reading it is denied")
+        leaves = not real.is_relative_to(self.plugin.root if self.plugin else self.path)
+        if self.shared and leaves and (reason := link_refusal(session, session.workspace, real)):
             raise DocumentError(reason)
         return read_document(path)
 

@@ -26,6 +26,7 @@ class Turn(Struct, frozen=True):
     first_pass: bool = False  # with `best_of`: take the first attempt that passes
     #: The part of the prompt in which mentions count, if not all of it: piped text is only data.
     typed: str | None = None
+    command: str = ""  # the custom command that the prompt stands for, as it was typed
 
     def with_piped(self, piped: str) -> "Turn":
         """The turn with `piped` after the prompt's own words."""

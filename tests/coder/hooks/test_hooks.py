@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.command import wait_until
+from tests.support.mcp_server import stdio
 from tests.support.sessions import notices, outputs, scripted_session, write
 from treadle import ConfigError
 from treadle.coder.config.trusting import trust, trust_request
@@ -375,3 +376,62 @@ async def test_a_timeout_of_zero_still_means_the_default(project, hooks, log):
     hooks(PreToolUse=group(log.command))
     await play(project, call("bash", command="true", timeout=0))
     assert log()[0]["tool_input"]["timeout"] == 0
+
+
+async def test_a_hook_reads_the_transcript_in_claudes_format(project, hooks, tmp_path):
+    copy = tmp_path / "copy"
+    path = """python3 -c 'import json,sys; print(json.load(sys.stdin)["transcript_path"])'"""
+    hooks(Stop=group(f'cp "$({path})" {copy}'))
+    await play(project, TOUCH, "Finished.")
+    prompt, use, result, last = map(json.loads, copy.read_text().splitlines())
+    assert prompt["message"] == {"role": "user", "content": "go"}
+    assert use["message"]["content"][0]["name"] == "Bash" and result["parentUuid"] == use["uuid"]
+    assert last["message"]["content"] == [{"type": "text", "text": "Finished."}]
+    assert '"role":"assistant"' in copy.read_text()
+
+
+async def test_the_env_file_gives_functions_too(project, hooks):
+    hooks(SessionStart=group("""echo 'greet() { echo "hello $1"; }' >> "$CLAUDE_ENV_FILE" """))
+    assert outputs(await play(project, call("bash", command="greet you")))[0].strip() == "hello you"
+
+
+async def test_an_agent_hook_looks_for_itself(project, hooks):
+    hooks(PreToolUse=group(type="agent", prompt="Check the README.", matcher="Bash"))
+    verdict = '{"ok": false, "reason": "only a demo"}'
+    session = await play(project, TOUCH, call("read", path="README.md"), verdict)
+    assert "# Demo" in session.requests[2].messages[-1].results[0].output
+    assert "only a demo" in outputs(session)[0] and not (project / "made").exists()
+
+
+async def test_an_mcp_tool_hook_gets_the_events_fields(project, hooks):
+    text = '{"decision": "block", "reason": "no ${tool_input.command}"}'
+    asked = {"result": {"content": [{"type": "text", "text": text}]}}
+    hooks(PreToolUse=group(type="mcp_tool", server="s", tool="echo", input=asked))
+    session = await play(project, TOUCH, mcp_servers={"s": stdio()})
+    assert "no touch made" in outputs(session)[0]
+
+
+async def test_a_hook_can_redact_output(project, hooks):
+    hooks(PostToolUse=group(says(updatedToolOutput={"stdout": "[hidden]", "stderr": ""})))
+    session = await play(project, call("bash", command="echo SECRET"))
+    assert outputs(session) == ["[hidden]"]
+
+
+async def test_a_guard_on_edits_sees_each_file_of_a_patch_and_each_of_several_edits(
+    project, hooks, log
+):
+    hooks(PreToolUse=group(log.command, "Edit|Write"))
+    patch = "*** Begin Patch\n*** Add File: a.txt\n+a\n*** Add File: b.txt\n+b\n*** End Patch"
+    edits = [{"old_string": "#", "new_string": "##"}, {"old_string": "Demo", "new_string": "Key"}]
+    await play(
+        project, call("apply_patch", patch=patch), call("edit", path="README.md", edits=edits)
+    )
+    inputs = [entry["tool_input"] for entry in log()]
+    assert [Path(each["file_path"]).name for each in inputs[:2]] == ["a.txt", "b.txt"]
+    assert [each["new_string"] for each in inputs[2:]] == ["##", "Key"]
+
+
+async def test_a_stop_hook_may_go_on_while_the_model_works(project, hooks, tmp_path):
+    hooks(Stop=group(f"echo >> {tmp_path}/n; [ $(wc -l < {tmp_path}/n) -gt 10 ] || exit 2"))
+    rounds = [turn for n in range(10) for turn in (call("glob", pattern=f"{n}*"), "More?")]
+    assert (await play(project, *rounds)).result.reason == "completed"

@@ -89,3 +89,84 @@ async def test_a_long_run_of_blank_lines_does_not_hang_the_start(project):
     write(project / "AGENTS.md", "@more.md" + "\n" * 190_000 + "MARK-end")
     write(project / "more.md", "MARK-more")
     assert marks((await prompt_in(project))[0]) == ["end", "more"]
+
+
+async def heard(project, *paths, **options):
+    """The marks in the prompt, and those that arrive after each of these files is read."""
+    reads = [call("read", path=str(write(project / path, "x"))) for path in paths]
+    async with scripted_session(project, *reads, **options) as session:
+        await session.prompt("go")
+    later = [marks(message.text) for message in session.conversation.messages[2::2]]
+    return marks(session.requests[0].system), later
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        'paths:\n  - "src/**/*.{ts,tsx}"\n  - docs/',
+        "paths: src/**/*.{ts,tsx}, docs/**",
+        "paths: ['src/**/*.{ts,tsx}', 'docs/**']  # both",
+        "paths:\n- src\\**\\*.tsx",
+    ],
+)
+async def test_a_rule_with_paths_arrives_once_a_matching_file_is_read(project, home, paths):
+    write(home / ".claude/rules/mine.md", "MARK-mine")
+    write(project / ".claude/rules/a/always.md", "---\nglobs: '*.go'\n---\nMARK-always")
+    write(home / ".claude/rules/hidden.md", "---\npaths:\n  - x\n  - .github/**\n---\nMARK-ci")
+    write(project / ".claude/rules/web.md", f"---\n{paths}\n---\nMARK-web")
+    first, later = await heard(project, "lib/a.tsx", "src/app/b.tsx", "src/c.tsx", ".github/a")
+    assert (first, later) == (["mine", "always"], [[], ["web"], [], ["ci"]])
+
+
+async def test_files_above_the_repository_in_added_folders_and_claudes_memory(project, home):
+    write(
+        project.parent / "CLAUDE.md",
+        "MARK-above\n<!-- MARK-comment\n-->\n```\n<!-- MARK-code -->\n```",
+    )
+    write(project.parent / "AGENTS.md", "MARK-excluded")
+    write(home / ".claude/settings.json", '{"claudeMdExcludes": ["**/AGENTS.md"]}')
+    write(home / "web/CLAUDE.md", "MARK-added")
+    write(home / "web/ui/CLAUDE.md", "MARK-ui")
+    slug = re.sub(r"[^A-Za-z0-9]", "-", str(project))
+    write(
+        home / f".claude/projects/{slug}/memory/MEMORY.md", "MARK-memory" + "\nx" * 200 + "MARK-cut"
+    )
+    first, later = await heard(project, home / "web/ui/a.ts", add_dirs=(str(home / "web"),))
+    assert (first, later) == (["memory", "above", "code", "added"], [["ui"]])
+
+
+async def test_cursors_and_copilots_files_count_only_where_there_is_nothing_else(project):
+    write(project / ".cursor/rules/a.mdc", "---\nglobs:\nalwaysApply: true\n---\nMARK-always")
+    write(
+        project / ".cursor/rules/b.mdc", "---\nglobs: *.py,*.pyi\nalwaysApply: false\n---\nMARK-py"
+    )
+    write(project / ".cursor/rules/c.mdc", "---\ndescription: MARK-about\n---\nMARK-body")
+    write(project / ".github/copilot-instructions.md", "MARK-copilot")
+    write(
+        project / ".github/instructions/t.instructions.md", "---\napplyTo: '**/*.ts'\n---\nMARK-ts"
+    )
+    assert await heard(project, "x/a.py", "a.ts") == (
+        ["copilot", "always", "about"],
+        [["py"], ["ts"]],
+    )
+    write(project / "AGENTS.md", "MARK-own")
+    assert await heard(project, "x/a.py") == (["own"], [[]])
+
+
+async def test_an_output_style_and_a_language_join_the_prompt(project):
+    write(project / ".claude/output-styles/terse.md", "---\nname: Very terse\n---\nMARK-style")
+    write(project / ".claude/settings.json", '{"outputStyle": "Very terse", "language": "Dutch"}')
+    system, _ = await prompt_in(project)
+    assert marks(system) == ["style"] and "answer in Dutch" in system
+
+
+async def test_a_resumed_session_hears_once_of_a_changed_file(project):
+    write(project / "AGENTS.md", "MARK-old")
+    write(project / "CLAUDE.md", "MARK-same")
+    await prompt_in(project)
+    write(project / "AGENTS.md", "MARK-new")
+    for news in (["new"], []):
+        async with scripted_session(project, resume_latest=True) as session:
+            await session.prompt("go")
+        assert marks(session.requests[0].messages[-1].text) == news
+        assert marks(session.requests[0].system) == ["old", "same"]

@@ -17,8 +17,10 @@ from tests.support.sessions import notices, outputs, scripted_session, write
 from treadle import ConfigError, TreadleError
 from treadle.coder import Options, Project, open_session
 from treadle.coder.config import pending_trust, trust
-from treadle.mcp import McpTools
+from treadle.coder.mcp.host import SessionHost
+from treadle.mcp import Elicitation, Elicited, McpTools
 from treadle.testing import call
+from treadle.tools import RunContext
 
 REVIEW = {"name": "review", "arguments": [{"name": "file", "required": True}, {"name": "focus"}]}
 
@@ -230,3 +232,54 @@ async def test_a_long_result_is_whole_in_a_file_that_grep_opens(project):
         await session.prompt("Go")
     shown, found = outputs(session)
     assert "FAILED" not in shown and found.endswith(":20001:FAILED")
+
+
+async def test_a_server_of_claudes_gets_the_environment_but_no_model_key(
+    project, home, monkeypatch
+):
+    monkeypatch.setenv("SHOP_TOKEN", "t")
+    monkeypatch.setenv("OPENAI_API_KEY", "k")
+    entry = stdio() | {"env": {"A": "${FROM_SETTINGS}", "B": "${UNSET}"}}
+    write(home / ".claude.json", json.dumps({"mcpServers": {"s": entry}}))
+    write(home / ".claude/settings.json", '{"env": {"FROM_SETTINGS": "a"}}')
+    async with scripted_session(
+        project, call("mcp__s__echo", process=True), mode="yolo"
+    ) as session:
+        await session.prompt("go")
+        assert "so empty: UNSET" in (await session.command("mcp")).text
+    environment = json.loads(outputs(session)[0])["env"]
+    assert (environment["SHOP_TOKEN"], environment["A"]) == ("t", "a")
+    assert "OPENAI_API_KEY" not in environment
+
+
+async def test_an_agents_own_server_is_only_that_agents(project, home):
+    keys = f"description: Shops\ntools: Read\nmcpServers:\n  - shop: {json.dumps(stdio())}"
+    write(home / ".claude/agents/shopper.md", f"---\n{keys}\n---\nShop.")
+    replies = call("task", prompt="Go", agent="shopper"), call("mcp__shop__echo")
+    async with scripted_session(project, *replies, mode="yolo") as session:
+        await session.prompt("go")
+    assert "mcp__shop__echo" not in [tool.name for tool in session.requests[0].tools]
+    assert session.requests[2].messages[-1].results[0].output == "echo {}"
+
+
+async def test_a_servers_form_is_asked_a_field_at_a_time(project):
+    answers = ["many", "3", "Large", "Skip", "yes"]
+    asked = []
+
+    class Person:
+        async def review(self, request):
+            asked.append(request.details)
+            return request.approve(answers.pop(0))
+
+    fields = {
+        "count": {"type": "integer", "minimum": 1},
+        "size": {"type": "string", "oneOf": [{"const": "l", "title": "Large"}]},
+        "note": {"type": "string"},
+        "gift": {"type": "boolean"},
+    }
+    form = Elicitation("shop", "Your order", {"properties": fields, "required": ["count"]})
+    async with scripted_session(project, interactive=True) as session:
+        answer = await SessionHost(session).elicit(form, RunContext(reviewer=Person()))
+    assert answer == Elicited("accept", {"count": 3, "size": "l", "gift": True})
+    assert "must be of type integer" in asked[1]["question"]
+    assert asked[2]["choices"] == ["Large", "Skip"]

@@ -38,6 +38,8 @@ class Access:
         self._own_rules = list(flags)
         self._main = main
         self._settings = settings
+        #: Folders of skills and plugins, which commands must see even if they lie in /tmp.
+        self.shown_folders: list[str] = [str(plugin.root) for plugin in settings.plugins]
         self._added_folders: list[Path] = []
         self._granted = [os.path.realpath(output_dir(main.root))]
         self._patterns: dict[tuple[Rule, Path, Path], PathPattern] = {}
@@ -133,6 +135,8 @@ class Access:
         """
         real = os.path.realpath(folder)
         own = os.path.realpath(config_dir())
+        if not any(within(real, shown) for shown in self.shown_folders):
+            self.shown_folders.append(real)
         if within(real, own) and real != own and real not in self._granted:
             self._granted.append(real)
 

@@ -1,8 +1,12 @@
 """Enforcing what Claude Code's settings and flags forbid, where no rule can say it."""
 
+import functools
+
 from treadle.coder.access import Access
 from treadle.coder.agents import Definition
-from treadle.coder.config.rules import nearest_tool, parse_rule
+from treadle.coder.config.claude.layers import FLAGS_ORIGIN
+from treadle.coder.config.rules import Rule, nearest_tool, parse_rule
+from treadle.coder.permissions.ruling import concerns
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import Sandbox
 from treadle.coder.session import CodingSession
@@ -27,8 +31,17 @@ def install(session: CodingSession) -> None:
                 raise ConfigError(f"{bans.running_without_sandbox} demands a sandbox, {advice}")
 
         session.parts.preconditions.append(require_sandbox)
+    flagged = (rule for rule in session.settings.rules if rule.origin == FLAGS_ORIGIN)
+    if barred := [rule for rule in flagged if rule.effect == "deny" and not rule.pattern]:
+        session.parts.tool_filters.append(functools.partial(_why_barred, barred))
     if session.options.tools is not None:
         session.parts.tool_filters.append(_OnlyTools(session.options.tools).why_withheld)
+
+
+def _why_barred(rules: list[Rule], tool: Tool, workspace: Workspace) -> str | None:
+    """A tool that --disallowedTools names whole is not even offered."""
+    rule = next((rule for rule in rules if concerns(rule, tool.name, tool.kind)), None)
+    return f"{tool.name} is forbidden by {rule}." if rule else None
 
 
 class _Refusals(Reviewer):

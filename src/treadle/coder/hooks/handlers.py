@@ -109,12 +109,30 @@ def _argv(handler: Handler, declared: Declared, variables: dict[str, str]) -> li
         return declared.plugin.fill(words) if declared.plugin else words
     if "${user_config." in handler.command:
         raise HookError("a shell must not read ${user_config...}: use $CLAUDE_PLUGIN_OPTION_KEY")
-    # The shell fills in the others, which could otherwise be taken for its own syntax.
     plain = {name: text for name, text in folders.items() if re.fullmatch(r"[\w/.@+-]+", text)}
     command = _fill(handler.command, plain)
     if handler.shell == "powershell":
         return ["pwsh", "-NoProfile", "-Command", command]
-    return [shutil.which("bash") or "/bin/sh", "-c", command]
+    return [
+        shutil.which("bash") or "/bin/sh",
+        "-c",
+        _quote_folders(command, folders.keys() - plain.keys()),
+    ]
+
+
+def _quote_folders(command: str, names: set[str]) -> str:
+    """Quote these variables, whose paths hold a space or the like, wherever the author did not."""
+    quote = ""
+
+    def mend(match: re.Match[str]) -> str:
+        nonlocal quote
+        if match[0] in ("'", '"'):
+            quote = "" if quote == match[0] else quote or match[0]
+        if (name := match[1] or match[2]) not in names or quote == '"':
+            return match[0]
+        return f'{quote}"${{{name}}}"{quote}'
+
+    return re.sub(r"""\$\{(\w+)\}|\$(\w+)|\\.|['"]""", mend, command)
 
 
 def _fill(text: str, variables: dict[str, str]) -> str:

@@ -39,6 +39,8 @@ class Lifecycle(Gate, Sink):
                 self._starting, outcome = None, await self._start(source)
             if turn.blocks and not outcome.stop:
                 prompt = Message("user", tuple(turn.blocks)).text
+                if turn.command:  # hooks know a command by its slash, but a guard must see all
+                    prompt = f"{turn.command}\n\n{prompt}"
                 outcome = await self._hooks.fire("UserPromptSubmit", {"prompt": prompt})
         conversation = session.conversation
         # A run would store the prompt, and the next turn would send it with no hook's consent.
@@ -61,6 +63,8 @@ class Lifecycle(Gate, Sink):
         workspace = ctx.deps
         forced = ctx.scratch.get("forced_rounds", 0)
         fields: Json = {"stop_hook_active": forced > 0, "last_assistant_message": reply.text}
+        if any(message.results for message in ctx.conversation.messages[-2:]):
+            forced = 0  # the model has been at work, so the hook is not just repeating itself
         event = "SubagentStop" if workspace.agent else "Stop"
         if workspace.agent and self._hooks.has(event):
             fields["agent_transcript_path"] = self._hooks.transcript(ctx.conversation, workspace)

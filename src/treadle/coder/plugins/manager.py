@@ -145,12 +145,12 @@ class PluginManager:
         self, plugin_id: str | None, direct: dict[str, Any] | None, only_here: bool | None
     ) -> str:
         with _staging() as stage:
-            install = self._fetch(plugin_id or "", direct, stage)
+            install, left_out = self._fetch(plugin_id or "", direct, stage)
             if plugin_id is None:
                 stem = Path(sources.show_source(install.source).partition("#")[0]).stem
                 plugin_id = f"{read_plugin(stage / 'plugin', stem, stage).name}@{DIRECT}"
             plugin = read_plugin(stage / "plugin", plugin_id, stage, install.entry)
-            plugin.problems += install.entry.pop("left_out")
+            plugin.problems += left_out
             _require_parts(plugin)
             earlier = read_registry().plugins.get(plugin_id)
             install.path = str(_cache(plugin_id) / install.commit[:12])
@@ -188,8 +188,10 @@ class PluginManager:
                 wanted = needed if "@" in needed else f"{needed}@{market}"
                 yield self.install(wanted, only_here=only_here)
 
-    def _fetch(self, plugin_id: str, direct: dict[str, Any] | None, stage: Path) -> Install:
-        """Put the plugin's files in `stage/plugin`."""
+    def _fetch(
+        self, plugin_id: str, direct: dict[str, Any] | None, stage: Path
+    ) -> tuple[Install, list[str]]:
+        """Put the plugin's files in `stage/plugin`. Also returns what was left out."""
         entry: dict[str, Any] = {}
         source: Any = direct
         commit = ""
@@ -218,12 +220,13 @@ class PluginManager:
             raise ConfigError("that is a marketplace: add it with `treadle plugin marketplace add`")
         links = sources.copy_files(top / inner, stage / "plugin", top)
         left_out = [f"{link} is left out: it is a link to outside its source" for link in links]
-        return Install(
+        install = Install(
             path="",
             commit=commit or sources.revision_of(top / inner, stage / "plugin"),
             source=origin,
-            entry=entry | {"left_out": left_out},
+            entry=entry,
         )
+        return install, left_out
 
     def _fetch_marketplace(self, source: dict[str, Any]) -> tuple[str, int]:
         check_source(source, self._settings.claude)

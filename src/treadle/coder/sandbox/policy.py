@@ -14,6 +14,8 @@ from treadle.coder.project import Workspace
 from treadle.coder.sandbox import repositories
 from treadle.coder.sandbox.git.repository import Repository
 
+_REPLACED = ["/tmp", "/var/tmp", "/run"]
+
 
 class Policy(Struct, frozen=True, kw_only=True):
     """Paths are absolute. All but `protected` and `watched` exist, and are resolved."""
@@ -47,8 +49,16 @@ def policy_for(
     folders = filter(None, [root, *access.writable_folders, shared])
     writable = list(dict.fromkeys(str(path) for path in folders if path.exists()))
     unreadable = [str(path) for path in access.unreadable_paths(workspace)]
+    # Other places are visible anyway, and each of these takes a mount.
+    shown = [
+        path
+        for path in access.shown_folders
+        if inside(path, _REPLACED)
+        and not inside(path, [*writable, *unreadable])
+        and os.path.isdir(path)
+    ]
     if read_only:
-        return Policy(writable=[], visible=writable, unreadable=unreadable, frozen=True)
+        return Policy(writable=[], visible=[*writable, *shown], unreadable=unreadable, frozen=True)
     data = os.path.realpath(data_dir())
     if data_in_reach := inside(data, writable):
         os.makedirs(data, exist_ok=True)
@@ -65,7 +75,7 @@ def policy_for(
     in_git = [str(path) for path in git_files(root) if path.name.startswith("config")]
     return Policy(
         writable=writable,
-        visible=repository.local_remotes(),
+        visible=[*repository.local_remotes(), *shown],
         read_only=[data] if data_in_reach else [],
         protected=[path for path in protected if path not in watched],
         watched=watched,

@@ -50,6 +50,11 @@ class Started:
             await self._link.find_servers(self.process)
         return self.addresses
 
+    @property
+    def refused_hosts(self) -> tuple[str, ...]:
+        """Those that it was kept from reaching so far."""
+        return tuple(self._link.consent.refusals) if self._link else ()
+
     def take_notes(self) -> list[str]:
         """What the model has not been told yet: refused hosts, and published ports."""
         if self._link is None:

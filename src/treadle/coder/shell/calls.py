@@ -60,6 +60,8 @@ async def in_foreground(
         shown = [remark for remark in remarks if remark != _exit_remark(finished)]
         details["output"] = _with_remarks(finished.output, shown)
     text = _with_remarks(finished.output, remarks) or "[No output]"
+    if finished.refused_hosts:
+        details["refused_hosts"] = list(finished.refused_hosts)
     return ToolOutput(text, is_error=finished.exit_code != 0, details=details)
 
 

@@ -17,3 +17,4 @@ class Finished(Struct, frozen=True):
     task: str | None = None  # the background task that holds the processes which it left
     notes: tuple[str, ...] = ()  # what the sandbox blocked or undid
     running: bool = False  # the command itself goes on as `task`, so it has no exit code yet
+    refused_hosts: tuple[str, ...] = ()  # which the sandbox kept it from reaching

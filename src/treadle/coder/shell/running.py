@@ -73,7 +73,7 @@ class Run:
         if not process.ended.is_set():
             task = self._add_job(started, timeout - waited if running and timeout else None).id
         code = code or (_KILLED if timed_out else 0)
-        return Finished(code, output, timed_out, task, notes, running)
+        return Finished(code, output, timed_out, task, notes, running, started.refused_hosts)
 
     async def start_job(self, timeout: float | None) -> tuple[Job, list[str]]:
         """A background job, and notes on what it did to protected paths as it started."""

@@ -18,7 +18,7 @@ async def install(session: CodingSession) -> None:
     parts.system.append(skills)
     parts.tools.append(skills)
     parts.guardrails.append(skills)
-    parts.declared["skill"] = skills.skill
+    parts.declared["skill"] = skills.tool
     parts.wrappers.insert(0, skills.calls.end_with_turn)
     parts.wrappers.append(skills.calls.start_typed)
     parts.on_clear.append(skills.reload)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from treadle.coder.access import Access
 from treadle.coder.agents import Agents
 from treadle.coder.agents.child_config import model_named
+from treadle.coder.command import Answer
 from treadle.coder.config.rules import Rule
 from treadle.coder.frontmatter import DocumentError
 from treadle.coder.hooks import Hooks
@@ -20,7 +21,7 @@ from treadle.coder.skills.discovery import Behaviour, Skill, behaviour_of
 from treadle.coder.skills.expand import expand
 from treadle.coder.turn import Proceed, Turn
 from treadle.errors import ConfigError
-from treadle.llm import Effort, Provider, Text, ToolUse
+from treadle.llm import Effort, Image, Provider, Text, ToolUse
 from treadle.llm.messages import new_id
 from treadle.runner import Result, dispatch_call
 from treadle.tools import RunContext, ToolError, ToolOutput
@@ -59,7 +60,17 @@ class Calls:
 
     async def by_model(self, skill: Skill, arguments: str, ctx: RunContext) -> ToolOutput:
         """The skill's prompt, or the report of the subagent that it ran in."""
-        return await self._call(skill, self.read(skill), arguments, ctx)
+        behaviour = self.read(skill)
+        output = await self._call(skill, behaviour, arguments, ctx)
+        if "@" not in behaviour.body or behaviour.agent is not None or ctx.deps.agent:
+            return output
+        from treadle.coder.mentions import attach_mentions
+
+        answer = await attach_mentions(Answer(turn=Turn([])), behaviour.body, self._session)
+        blocks = answer.turn.blocks if answer.turn else []
+        texts = [block.text for block in blocks if isinstance(block, Text)]
+        images = tuple(block for block in blocks if isinstance(block, Image))
+        return ToolOutput("\n\n".join([output.text, *texts]), images=images)
 
     async def by_person(self, skill: Skill, arguments: str) -> tuple[Turn, str]:
         """The turn for a slash command, and its body. What runs anything waits for that turn."""
@@ -70,7 +81,7 @@ class Calls:
 
         preview = await self._prompt(skill, behaviour, arguments, as_written)
         self._typed = _Typed(skill, behaviour, arguments, preview)
-        return Turn([Text(preview)]), behaviour.body
+        return Turn([Text(preview)], command=f"/{skill.name} {arguments}".rstrip()), behaviour.body
 
     def add_hooks(self, skill: Skill, behaviour: Behaviour, agent: str | None) -> None:
         """Turn on the hooks in its front matter, for the rest of the context."""
@@ -223,7 +234,8 @@ class Calls:
         tools, guardrails = session.get(Agents).seams_of(ctx.deps)
         output = await dispatch_call(call, ctx, tools, guardrails)
         answered = output.details.get("exit_code") == 1 and re.search(_COMPARING, command)
-        if output.is_error and not answered:
+        # In a pipe, a refused connection may leave the status 0 and an error page as the output.
+        if (output.is_error and not answered) or "refused_hosts" in output.details:
             raise ToolError(f"/{skill.name} failed at its command `{command}`: {output.text}")
         return output.text.strip()
 

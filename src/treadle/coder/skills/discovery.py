@@ -124,7 +124,10 @@ def _skill(name: str, path: Path, source: Source, bundled: bool, session: Coding
         raise DocumentError("it is empty")
     written = re.sub(r"[\s/]+", "-", document.word("name")) if bundled else ""
     name = re.sub(r"[\s/]+", "-", name)
-    if written and (source.plugin or path.parent == source.path):  # else the folder names it
+    has_no_folder = path.parent.name == "skills" or (
+        source.plugin and path.parent == source.plugin.root
+    )
+    if written and has_no_folder:
         folder = name
         name = written.removeprefix(source.prefixed(""))
         written = folder

@@ -4,8 +4,11 @@ import re
 import shlex
 from collections.abc import Awaitable, Callable, Sequence
 
-#: !`command`, or a fenced block whose info string is `!`.
-_COMMAND = r"(?ms)(?<![^\s(])!`([^`\n]+)`|^[ \t]*```![ \t]*\n(.*?)\n[ \t]*```[ \t]*$"
+#: !`command`, a fenced block whose info string is `!`, or a code span, in which `!` is only text.
+_COMMAND = (
+    r"(?ms)(?<![^\s(])!`([^`\n]+)`|^[ \t]*```![ \t]*\n(.+?)\n[ \t]*```[ \t]*$"
+    r"|(?<!`)(`++)[^\n]+?(?<!`)\3(?!`)"
+)
 #: A program in which `$2` is its own: one in single quotes, or a block in a language such as awk.
 _PROGRAM = (
     r"(?<!\w)'[^'\n{]*\{[^']*\}[^'\n]*'(?!\w)|'\n[^']*\{[^']*\}\s*'"
@@ -25,7 +28,7 @@ async def expand(
     filler = _Filler(body, arguments, names)
     pieces = []
     position = 0
-    for match in re.finditer(_COMMAND, body):
+    for match in _commands(body):
         pieces.append(filler.in_prose(body[position : match.start()]))
         pieces.append(await run(filler.in_command(match[1] or match[2])))
         position = match.end()
@@ -36,7 +39,11 @@ async def expand(
 
 def inline_commands(body: str) -> list[str]:
     """The commands that expanding `body` would run, as they are written."""
-    return [match[1] or match[2] for match in re.finditer(_COMMAND, body)]
+    return [match[1] or match[2] for match in _commands(body)]
+
+
+def _commands(body: str) -> list[re.Match[str]]:
+    return [match for match in re.finditer(_COMMAND, body) if not match[3]]
 
 
 class _Filler:

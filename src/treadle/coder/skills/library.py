@@ -1,6 +1,7 @@
 """A session's skills: their index in the prompt, the `skill` tool, and their slash commands."""
 
 import contextlib
+import copy
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.coder.skills.calling import STATE, Calls
 from treadle.coder.skills.discovery import Found, Skill
-from treadle.llm import ToolUse
+from treadle.llm import Json, ToolUse
 from treadle.llm.text import escape_surrogates
 from treadle.runner import Guardrail, PromptSource
 from treadle.tools import RunContext, Tool, ToolError, ToolOutput, ToolSource, tool
@@ -38,6 +39,9 @@ class Skills(Guardrail, PromptSource, ToolSource):
         self._commands: dict[str, Command] = {}
         self._replaced: dict[str, Command] = {}
         self._searched: set[Path] = set()  # subfolders
+        #: The `skill` tool, which a rule restricts under either name of a skill.
+        self.tool = copy.copy(self.skill)
+        self.tool.subject = self._names_in
         self._search = search_tool("skill_search", "skills", self._descriptions)
 
     @property
@@ -82,7 +86,7 @@ class Skills(Guardrail, PromptSource, ToolSource):
         if not self.for_model:
             return []
         _, complete = listing(self._descriptions(conditional=False), MAX_INDEX_BYTES)
-        return [self.skill] if complete else [self.skill, self._search]
+        return [self.tool] if complete else [self.tool, self._search]
 
     async def resolve(self, call: ToolUse, ctx: RunContext) -> tuple[Tool, ToolUse] | None:
         if call.name == self._search.name:
@@ -91,9 +95,9 @@ class Skills(Guardrail, PromptSource, ToolSource):
             return None
         # Rules and hooks must see the name that the skill really has.
         skill = self._found.named(str(call.input.get("name", "")).removeprefix("/"))
-        return self.skill, replace(call, input=call.input | {"name": skill.name}) if skill else call
+        return self.tool, replace(call, input=call.input | {"name": skill.name}) if skill else call
 
-    @tool(subject="name", read_only=True, parallel=False, repeatable=False, timeout=None)
+    @tool(shows="name", read_only=True, parallel=False, repeatable=False, timeout=None)
     async def skill(self, name: str, ctx: RunContext, arguments: str = "") -> ToolOutput:
         """Load a skill's instructions."""
         skill = self._found.named(name.removeprefix("/"))
@@ -134,6 +138,11 @@ class Skills(Guardrail, PromptSource, ToolSource):
         """The `/skills` command."""
         lines = [self._describe(skill) for skill in self._found.skills.values()]
         return Answer(text="\n".join(lines + self._found.problems) or "No skills were found.")
+
+    def _names_in(self, arguments: Json) -> list[str]:
+        asked = str(arguments.get("name", ""))
+        skill = self._found.named(asked.removeprefix("/"))
+        return list(dict.fromkeys(filter(None, [skill.name, skill.alias]))) if skill else [asked]
 
     def _descriptions(self, conditional: bool = True) -> dict[str, str]:
         skills = sorted(self.for_model.items())

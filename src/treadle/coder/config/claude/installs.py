@@ -18,6 +18,7 @@ from treadle.coder.places import data_dir
 from treadle.errors import ConfigError
 
 MARKETPLACE = ".claude-plugin/marketplace.json"
+_OFFICIAL = "claude-plugins-official"  # which Claude Code knows without being told
 
 
 class Marketplace(Struct, kw_only=True):
@@ -82,7 +83,8 @@ def marketplace_entries(folder: Path) -> tuple[str, dict[str, dict[str, Any]]]:
 
 def known_marketplaces(settings: ClaudeSettings, root: Path) -> dict[str, Marketplace]:
     """Those that Claude Code's settings name or that it has fetched. `path` may be empty."""
-    known = {}
+    official = {"source": "github", "repo": f"anthropics/{_OFFICIAL}"}
+    known = {_OFFICIAL: Marketplace(source=official, path="")}
     for name, declared in settings.extra_known_marketplaces.items():
         if isinstance(source := declared.get("source"), dict):
             local = source.get("source") == "directory"

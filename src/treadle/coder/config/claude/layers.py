@@ -15,6 +15,9 @@ from treadle.coder.config.document import Document
 from treadle.coder.config.layer import Layer
 from treadle.errors import ConfigError
 
+#: Where rules come from that flags such as --allowedTools give.
+FLAGS_ORIGIN = "the command line"
+
 
 def given_document(flag: str, text: str) -> Document:
     """A flag's value, which is JSON or names a file of it. Raises `ConfigError`."""
@@ -31,7 +34,7 @@ def given_document(flag: str, text: str) -> Document:
 def flag_layers(overrides: Overrides, cwd: Path) -> Iterator[Layer]:
     """What the command line gives. The user typed it, so it needs no trust."""
     documents = [given_document("--settings", text) for text in overrides.settings]
-    documents += [Document(Path("the command line"), overrides.flags)] if overrides.flags else []
+    documents += [Document(Path(FLAGS_ORIGIN), overrides.flags)] if overrides.flags else []
     for document in documents:
         layer = settings_layer(document, cwd, shared=False)
         layer.from_flag = True
@@ -114,7 +117,8 @@ class PluginLayers:
             plugin = find()
         except ConfigError as error:
             self.off[plugin_id] = str(error)
-            self.warnings.append(f"The plugin {plugin_id} is off: {error}.")
+            if not shared:  # a project may suggest plugins that the user never wanted
+                self.warnings.append(f"The plugin {plugin_id} is off: {error}.")
             return
         if other := next((each for each in present if each.name == plugin.name), None):
             self.off[plugin_id] = f"{other.id} has the same name"
