@@ -16,7 +16,7 @@ README_PICTURE = Path("docs/browser.png")
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--all", type=Path, metavar="FOLDER", help="every screen, size and theme")
+    parser.add_argument("--all", type=Path, metavar="FOLDER", help="also save every screen here")
     folder = parser.parse_args().all
     with chromium() as browser, tempfile.TemporaryDirectory() as scratch, ModelServer() as model:
         home = Path(scratch).resolve()
@@ -39,9 +39,10 @@ def main() -> None:
                         page.emulate_media(color_scheme=theme)
                         if folder:
                             page.screenshot(path=folder / f"{name}-{size}-{theme}.png")
-                        elif (name, size, theme) == ("split", "wide", "light"):
+                        if (name, size, theme) == ("split", "wide", "light"):
                             page.screenshot(path=README_PICTURE)
-                            return
+                            if not folder:
+                                return
         finally:
             web.stop()
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import httpx2
 import pytest
 
 from tests.support.command import TREADLE
@@ -44,6 +45,15 @@ def test_the_wheel_does_the_main_job_with_no_extras(treadle, model, project, tmp
     assert run(bin / "treadle", "undo", cwd=project).returncode == 0
     assert not (project / "a.txt").exists()
     assert "04-fix-bug" in run(bin / "treadle", "bench", "--list").stdout
+
+    serve = [bin / "treadle", "web", "--no-open", "--addr", "127.0.0.1:0"]
+    with subprocess.Popen(serve, cwd=project, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().partition("/#")[0]
+            for name in ("", "page/main.js", "page/base.css", "page/icon.svg"):
+                assert httpx2.get(f"{url}/{name}", verify=False).status_code == 200
+        finally:
+            server.terminate()
 
     for module in EXTRAS:
         assert "ModuleNotFoundError" in run(bin / "python", "-c", f"import {module}").stderr

@@ -5,6 +5,10 @@ import pytest
 from tests.support.browser import PATIENCE_MS, WIDE, Web, chromium
 
 
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.timeout(900))  # whichever runs first may have to install Chromium
+
+
 # Playwright keeps an event loop running, so it must end before any other package's tests start.
 @pytest.fixture(scope="package")
 def browser():

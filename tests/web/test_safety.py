@@ -134,7 +134,7 @@ def test_hostile_text_stays_text_in_every_field(page, web, model, project, neigh
             [markdown, call("todo", todos=[{"content": HOSTILE, "status": "completed"}])],
             call(HOSTILE, **{HOSTILE: HOSTILE}),
             call("write", path=f"{HOSTILE}/{HOSTILE}.html", content=f"{HOSTILE}\n"),
-            call("bash", command=f"cat */*.html; sleep 600 # {HOSTILE}", background=True),
+            call("bash", command=f"cat */*.html; touch a; sleep 600 # {HOSTILE}", background=True),
             call("task", prompt=f"Child {HOSTILE}"),
             call("ask_user", question=HOSTILE, choices=[HOSTILE, "No"]),
             call("bash", command=f"cat */*.html; exit 3 # {HOSTILE}"),

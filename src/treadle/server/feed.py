@@ -45,6 +45,7 @@ class Feed:
         self._idle_check: asyncio.TimerHandle | None = None
 
     def publish(self, event: Event) -> None:
+        """Give the event the next number, and wake the clients that wait."""
         if self._closed:
             return
         self.seq += 1
@@ -57,6 +58,7 @@ class Feed:
             self._check_later()
 
     def close(self) -> None:
+        """Send `session_closed`, after which every stream ends."""
         self.publish(SessionClosed())
         self._closed = True
         if self._idle_check:

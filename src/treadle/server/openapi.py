@@ -44,6 +44,7 @@ _LAST_EVENT_ID = {
 
 @functools.cache
 def describe() -> Json:
+    """The whole OpenAPI document."""
     any_event = functools.reduce(operator.or_, _EVENTS)
     kinds: list[Any] = [Error, any_event]
     for operation in OPERATIONS:

@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 
 class Call(Struct):
+    """A request, with the server's sessions."""
+
     request: Request
     sessions: Sessions
 
@@ -47,6 +49,7 @@ class Operation(Struct, frozen=True):
     gives: Mapping[int, type | None]
 
     async def respond(self, call: Call) -> Response:
+        """Parse the request, run the handler, and encode what it returns."""
         arguments = [await self._parse(call.request, self.takes)] if self.takes else []
         value = await self.handler(call, *arguments)
         if isinstance(value, Response):
@@ -67,6 +70,8 @@ class Operation(Struct, frozen=True):
 
 
 class Operations(list[Operation]):
+    """A module's routes."""
+
     def add(
         self,
         method: str,
@@ -74,6 +79,8 @@ class Operations(list[Operation]):
         gives: Mapping[int, type | None],
         takes: type[Struct] | None = None,
     ) -> Callable[[Handler], Handler]:
+        """A decorator that registers a handler. `gives` maps each status to its body's type."""
+
         def register(handler: Handler) -> Handler:
             self.append(Operation(method, path, handler, takes, gives))
             return handler
@@ -82,12 +89,14 @@ class Operations(list[Operation]):
 
 
 def json_response(value: object, status: int) -> Response:
+    """`value` as JSON that is never cached, or an empty body for None."""
     if value is None:
         return Response(status_code=status)
     return Response(to_json(value), status, {"Cache-Control": "no-store"}, "application/json")
 
 
 def parse_text(values: Mapping[str, str], kind: type[T], where: str) -> T:
+    """Convert a query or a header. Raises `RefusedError`, naming `where`, if it is wrong."""
     try:
         return msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:

@@ -47,6 +47,8 @@ class Error(Struct):
 
 
 class RefusedError(TreadleError):
+    """A request is refused. `code` picks the status."""
+
     def __init__(self, code: Code, message: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)
         self.code = code
@@ -54,6 +56,7 @@ class RefusedError(TreadleError):
 
 
 def error_response(error: Exception) -> Response:
+    """The JSON answer for any exception."""
     code = _code_of(error)
     headers = error.headers if isinstance(error, RefusedError) else None
     body = to_json(Error(describe_error(error), code))

@@ -34,6 +34,8 @@ class Unsent(Struct, frozen=True):
 
 
 class SavedState(Struct, frozen=True, kw_only=True):
+    """The content of a session's `server.json`."""
+
     version: int = FORMAT_VERSION
     model: str | None = None
     effort: Effort | None = None

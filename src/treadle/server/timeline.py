@@ -348,7 +348,7 @@ def _lines_from(path: Path, offset: int) -> list[bytes]:
         with path.open("rb") as file:
             file.seek(offset)
             return file.read().split(b"\n")[:-1]
-    except FileNotFoundError:
+    except OSError:  # it does not exist yet, or cannot be read just now
         return []
 
 

@@ -192,6 +192,8 @@ class Tracker:
             return one_line(str(request.details["question"]))
         if "plan" in request.details:
             return "A plan is ready for you"
+        if request.action == "network":
+            return one_line(request.summary)
         view = self._session.parts.view_call(request.action, request.payload)
         return one_line(f"Allow {view.title}: {view.subject}")
 

@@ -8,6 +8,8 @@ import { exactly, fill, h } from "./dom.js";
 import { diffStat } from "./format.js";
 
 const CHUNK_ROWS = 80;
+/** Rows are lexed this many at a time, so that a chunk seldom starts inside a string or a comment. */
+const LEXED_ROWS = 10 * CHUNK_ROWS;
 const WIDEN_LINES = 30;
 const ROW_PIXELS = 20;
 /** A longer line, such as minified code, shows its start until it is asked for. */
@@ -122,10 +124,11 @@ function lineNumber(line, side, isButton) {
   return h("button.number", { ...attributes, tabindex: -1, "aria-label": `Comment on ${side === "old" ? "old " : ""}line ${number}` });
 }
 
-/** @param {string} path @param {(DiffLine | null)[][]} rows @param {DiffOptions} options */
-function chunk(path, rows, { split, commentable = false, onBuilt }) {
+/** @param {() => Promise<void>} colour Gives the lines their spans. @param {(DiffLine | null)[][]} rows @param {DiffOptions} options */
+function chunk(colour, rows, { split, commentable = false, onBuilt }) {
   const element = h("div.chunk");
   element.style.height = `${rows.length * ROW_PIXELS}px`;
+  element.style.containIntrinsicHeight = `auto ${element.style.height}`;
   /** @type {[DiffLine, HTMLElement][]} */
   const cells = [];
 
@@ -143,7 +146,7 @@ function chunk(path, rows, { split, commentable = false, onBuilt }) {
       : h("div.line", null, lineNumber(left, "old", commentable && left?.sign === "-"), lineNumber(left, "new", commentable), cell(left))));
     element.style.height = "";
     onBuilt?.(element);
-    await highlight(path, [...new Set(cells.map(([line]) => line))]).catch(() => {}); // plain text will do
+    await colour().catch(() => {}); // plain text will do
     for (const [line, made] of cells) if (line.spans?.some(([style]) => style)) fill(made, code(line));
   });
   nearScreen.observe(element);
@@ -189,9 +192,14 @@ export function diffBody(file, options = {}) {
     const lines = linesOf(hunk);
     const pairs = pairUp(lines);
     const rows = split ? pairs : lines.map((line) => [line]);
+    /** @type {Promise<void>[]} */
+    const coloured = [];
     const chunks = [];
     for (let start = 0; start < rows.length; start += CHUNK_ROWS) {
-      chunks.push(chunk(file.path, rows.slice(start, start + CHUNK_ROWS), { ...options, split }));
+      const part = Math.floor(start / LEXED_ROWS);
+      const linesOfPart = () => rows.slice(part * LEXED_ROWS, (part + 1) * LEXED_ROWS).flat().filter((line) => line !== null);
+      const colour = () => (coloured[part] ??= highlight(file.path, [...new Set(linesOfPart())]));
+      chunks.push(chunk(colour, rows.slice(start, start + CHUNK_ROWS), { ...options, split }));
     }
     const range = `@@ -${hunk.old_start},${lengthOf(hunk, "old")} +${hunk.new_start},${lengthOf(hunk, "new")} @@`;
     const hasGap = hunk.new_start > endOf(file.hunks[index - 1]);

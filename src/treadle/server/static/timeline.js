@@ -234,6 +234,9 @@ export function timeline(id, after, signal) {
     if (first === 0 && document.activeElement === earlier) scroller.focus({ preventScroll: true });
     earlier.hidden = first === 0;
     scroller.scrollTop = scroller.scrollHeight - fromEnd;
+    // Once the browser has noted their heights, it can skip the rows that are out of sight.
+    const settle = () => older.forEach((row) => row.element.classList.add("settled"));
+    requestAnimationFrame(() => requestAnimationFrame(settle));
   }
 
   /** @param {View} view */
