@@ -52,7 +52,7 @@ def test_a_child_starts_from_the_current_head_and_its_work_survives_a_crash(
     commit(project, "new.py", "on topic\n")
     (project / "new.py").write_text("uncommitted\n")
     escape = call("write", path=str(project / "escaped.txt"), content="x")
-    kid = [call("bash", command="cp new.py out.txt"), escape, Failure(400, "it broke")]
+    kid = [call("bash", command="cp new.py out.txt"), escape, Failure(401, "it broke")]
     script(model, main=[apart("kid"), apart("idle")], kid=kid, idle=[])
     treadle("-p", "main", "--mode", "accept-edits", "--allow", "bash")
     crashed, idle = results(model, "main")
