@@ -49,7 +49,7 @@ LS = {"command": "ls"}
             "Grep",
             {"-i": True, "-n": True, "-A": 3, "-B": 1, "head_limit": 5, "type": "rust"},
             "grep",
-            {"ignore_case": True, "context": 3, "limit": 5, "glob": "**/*.{rs}"},
+            {"ignore_case": True, "after": 3, "before": 1, "limit": 5, "glob": "**/*.{rs}"},
         ),
         (
             "Grep",

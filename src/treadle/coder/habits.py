@@ -42,7 +42,14 @@ _TASK_ID = dict.fromkeys(("task_id", "shell_id", "bash_id", "session_id"), "id")
 _ARGUMENTS = {
     "apply_patch": {"input": "patch", "patchText": "patch"},
     "bash": {"cmd": "command", "workdir": "cwd", "working_directory": "cwd"},
-    "grep": {"-i": "ignore_case", "head_limit": "limit", "output_mode": "output"},
+    "grep": {
+        "-A": "after",
+        "-B": "before",
+        "-C": "context",
+        "-i": "ignore_case",
+        "head_limit": "limit",
+        "output_mode": "output",
+    },
     "read": {"start_line": "offset", "dir_path": "path"},
     "task_status": _TASK_ID,
     "task_stop": _TASK_ID,
@@ -176,10 +183,6 @@ def _in_milliseconds(timeout: Any, called: str) -> bool:
 
 
 def _grep(given: Json, called: str) -> None:
-    flags = ("context", "-C", "-A", "-B")
-    if any(flag in given for flag in flags[1:]):
-        counts = [str(given.pop(flag, None) or 0) for flag in flags]
-        given["context"] = max(map(int, counts)) if all(map(str.isdecimal, counts)) else counts
     if given.get("output") == "files_with_matches":
         given["output"] = "files"
     if given.pop("multiline", None) and isinstance(given.get("pattern"), str):

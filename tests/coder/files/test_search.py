@@ -94,11 +94,12 @@ async def test_the_users_ripgrep_configuration_is_ignored(agent, home, monkeypat
 async def test_glob_patterns(agent):
     files = ["a.py", "src/[id].py", "src/b.py", "src/deep/c.ts"]
     for name in files:
-        agent.put(name)
+        agent.put(name, "x")
     cases = {
         "*.py": files[:3],
         "./*.py": files[:1],
         "src/*.py": files[1:3],
+        "*/*.py": files[1:3],
         "src/": files[1:],
         "**/*.{ts,js}": files[3:],
         "[ab].py": ["a.py", "src/b.py"],
@@ -107,6 +108,9 @@ async def test_glob_patterns(agent):
         f"{agent.root}/src/**/c.*": files[3:],
     }
     assert {pattern: await names(agent, pattern) for pattern in cases} == cases
+    for pattern, expected in cases.items():
+        found = await agent.ok("grep", pattern="x", glob=pattern, output="files")
+        assert found.split("\n") == expected
     assert await names(agent, "src/b.*", path="src") == ["src/b.py"]
     assert "No files match" in await agent.ok("glob", pattern="*.go")
     for pattern, reason in {"../*": "relative", "a" * 5000: "4,096", "{a,b}" * 9: "100"}.items():
@@ -152,6 +156,7 @@ async def test_grep_gives_context_names_counts_and_a_limit(agent, engine):
     assert (await agent.ok("grep", pattern="hit", context=1)).split("\n") == [
         *("a-1-1", "a:2:hit", "a-3-3", "--", "a-6-6", "a:7:hit", "--", "b:1:hit", "b-2-2-2")
     ]
+    assert await agent.ok("grep", pattern="4", after=1) == "a:4:4\na-5-5"
     assert await agent.ok("grep", pattern="hit", output="files") == "a\nb"
     assert await agent.ok("grep", pattern="hit", output="count") == "a:2\nb:1\n[3 in 2 files.]"
     limited = await agent.ok("grep", pattern="hit", limit=1, context=1)

@@ -82,7 +82,7 @@ def _rows(path: str, regex: re.Pattern[str], query: Query) -> Iterator[bytes]:
     if starts and query.output != "content":
         yield b"%d\n" % len(starts)
     elif starts:
-        shown = {i for at in starts for i in range(at - query.context, at + query.context + 1)}
+        shown = {i for at in starts for i in range(at - query.before, at + query.after + 1)}
         offset = 0
         for index, line in enumerate(lines):
             data = line.encode(errors="surrogateescape")

@@ -44,7 +44,8 @@ class Query(Struct, frozen=True, kw_only=True):
     literal: bool = False
     multiline: bool = False
     python_syntax: bool = False  # which has look-around and backreferences
-    context: int = 0
+    before: int = 0
+    after: int = 0
     output: Output = "content"
     names: list[str] = []  # a hint: files whose names fit none of these globs may be skipped
     in_git: bool = False
@@ -168,10 +169,11 @@ def _ripgrep_command(program: str, query: Query) -> list[str]:
     if query.output == "content":
         command += ["--no-heading", "--line-number", "--column", "--byte-offset"]
         command += [f"--max-columns={MAX_LINE_BYTES}", "--max-columns-preview"]
-        command += [f"--context={query.context}", "--no-context-separator"]
+        command += [f"-B{query.before}", f"-A{query.after}", "--no-context-separator"]
     else:
         command += ["--count"] + ["--max-count=1"] * (query.output == "files")
-    return [*command, "--regexp", query.pattern, os.path.join(".", query.file)]
+    # Each name comes back after this path, and must start with exactly one "./".
+    return [*command, "--regexp", query.pattern, "." if query.file == "." else f"./{query.file}"]
 
 
 def _plain_command(query: Query) -> list[str]:

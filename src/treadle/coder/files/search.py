@@ -42,7 +42,8 @@ class Grep(Struct, frozen=True, kw_only=True):
     pattern: str
     glob: str = ""
     ignore_case: bool = False
-    context: int = 0  # lines either side of a match
+    before: int = 0  # lines of context
+    after: int = 0
     output: Output = "content"
     limit: int = MAX_HITS  # of matching lines, or of files
     offset: int = 0
@@ -77,7 +78,8 @@ class Search:
             pattern=spanning_lines(request.pattern) or request.pattern,
             multiline=spanning_lines(request.pattern) is not None,
             ignore_case=request.ignore_case,
-            context=min(request.context, MAX_CONTEXT),
+            before=min(request.before, MAX_CONTEXT),
+            after=min(request.after, MAX_CONTEXT),
             output=request.output,
         )
         query, hits = await self._first_look(query, wanted, request.pattern)
@@ -260,7 +262,7 @@ class Search:
             apart = previous and (previous.file, previous.line + 1) != (hit.file, hit.line)
             if (size := size + len(row) + 1) > self._room:
                 break
-            if apart and request.output == "content" and request.context:
+            if apart and request.output == "content" and (request.before or request.after):
                 rows.append("--")
             rows.append(row)
             shown += bool(hit.column)
@@ -314,8 +316,8 @@ async def _listing(scan: Scan, limit: int = 10 * MAX_LISTED_FILES) -> list[str]:
 def _with_context(hits: list[Hit], chosen: list[int], request: Grep) -> range:
     """The indexes from the first chosen match to the last, with the context round those two."""
 
-    def reach(index: int, step: int) -> int:
-        for _ in range(request.context):
+    def reach(index: int, step: int, lines: int) -> int:
+        for _ in range(lines):
             other = hits[index + step] if 0 <= index + step < len(hits) else None
             here = hits[index]
             if (
@@ -327,7 +329,7 @@ def _with_context(hits: list[Hit], chosen: list[int], request: Grep) -> range:
             index += step
         return index
 
-    return range(reach(chosen[0], -1), reach(chosen[-1], 1) + 1)
+    return range(reach(chosen[0], -1, request.before), reach(chosen[-1], 1, request.after) + 1)
 
 
 def _is_binary(path: Path) -> bool:

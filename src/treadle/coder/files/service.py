@@ -132,17 +132,20 @@ class Files:
         output: Literal["content", "files", "count"] = "content",
         limit: int = 0,
         offset: int = 0,
+        before: int = 0,
+        after: int = 0,
     ) -> ToolOutput:
         """Search file contents for a regex; \\n in it spans lines. Skips ignored files."""
         from treadle.coder.files.search import MAX_HITS, MAX_OUTPUT_CHARACTERS, Grep, Search
 
-        if min(context, limit, offset) < 0:
+        if min(context, limit, offset, before, after) < 0:
             raise ToolError("context, limit and offset cannot be negative.")
         request = Grep(
             pattern=pattern,
             glob=glob,
             ignore_case=ignore_case,
-            context=context,
+            before=before or context,
+            after=after or context,
             output=output,
             limit=limit or MAX_HITS,
             offset=offset,
@@ -151,8 +154,9 @@ class Files:
         search = Search(self._readable(path, ctx.deps), ctx.deps, self._access, room)
         return ToolOutput(await search.grep(request), summary=search.summary)
 
-    # Some models bring this habit, but offering it would only lengthen every request.
-    del grep.parameters["properties"]["offset"]
+    # Some models bring these habits, but offering them would only lengthen every request.
+    for _unlisted in ("offset", "before", "after"):
+        del grep.parameters["properties"][_unlisted]
 
     @tool(kind="search", shows=_searched)
     async def glob(self, ctx: RunContext[Workspace], pattern: str, path: str = "") -> ToolOutput:
