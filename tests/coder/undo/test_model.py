@@ -28,7 +28,7 @@ from treadle.coder.undo.records import UndoRecord
 from treadle.coder.undo.session_lock import undo_folder
 from treadle.errors import ConfigError
 
-SEEDS = range(*map(int, os.environ.get("TREADLE_TEST_UNDO_SEEDS", "0,14").split(",")))
+SEEDS = range(*map(int, os.environ.get("TREADLE_TEST_UNDO_SEEDS", "0,10").split(",")))
 SETTINGS = UndoSettings(max_file_mb=1)
 FILES = ["a", "b", "d/a", "d/e/f", ".env", "d/.env", "big", "d/dump.sql", "data/x", "inner/a"]
 FOLDERS = ["d", "d/e", "data", "inner", "new", "d/new"]

@@ -97,14 +97,14 @@ async def test_diff_walks_through_the_hunks(start, project, notes):
     assert notes.read_text() == with_changes(28) and not (project / "other").exists()
 
 
-async def test_finished_turns_can_be_reviewed_during_the_next(agent):
+async def test_only_finished_turns_are_offered_for_review_during_a_turn(agent):
     async def look():
-        seen.append(await agent.session.command("diff"))
+        seen.append(await agent.session.get(Undo).changes())
 
     seen = []
     await agent.turn(write("first", "x\n"))
     await agent.turn(write("second", "x\n"), look)
-    assert "first" in seen[0].text and "second" not in seen[0].text
+    assert [file.path for file in seen[0].files] == ["first"]
 
 
 async def test_a_program_can_record_its_own_changes_as_a_turn(agent, project):

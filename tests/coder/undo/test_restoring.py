@@ -214,6 +214,15 @@ async def test_the_repository_is_never_changed_and_none_of_its_programs_run(agen
     assert not spy.with_suffix(".ran").exists()
 
 
+async def test_a_git_that_was_put_in_the_project_is_never_run(agent, project, monkeypatch):
+    (project / "bin").mkdir()
+    (project / "bin/git").write_text(f"#!/bin/sh\ntouch {project.parent}/ran\n")
+    (project / "bin/git").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project}/bin:{os.environ['PATH']}")
+    await agent.turn(write("new", "x"))
+    assert (await agent.undo()).ok and not (project.parent / "ran").exists()
+
+
 async def test_a_moved_head_is_reported_and_stays(agent, project):
     was = git(project, "rev-parse", "HEAD")
     await agent.turn(bash("echo x > README.md"))

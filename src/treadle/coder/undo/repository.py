@@ -7,6 +7,7 @@ import subprocess
 
 from msgspec import Struct
 
+from treadle.coder.access.programs import find_program
 from treadle.coder.globs import Rules
 from treadle.coder.undo.disk import read_small
 from treadle.coder.undo.object_store import ObjectStore
@@ -29,7 +30,7 @@ class _Facts(Struct):
 def rules_of_repository(objects: ObjectStore, folder: bytes, prefix: bytes) -> Rules:
     """The rules at the top of a work tree, before its own `.gitignore`."""
     private, common = _git_folders(folder)
-    facts = _facts(objects, folder, os.path.join(private, b"index"))
+    facts = _facts(objects, folder.removesuffix(prefix), folder, os.path.join(private, b"index"))
     rules = DEFAULT_RULES.tracking([prefix + path for path in facts.tracked])
     for path in (facts.excludes_file, os.path.join(common, b"info/exclude")):
         if text := read_small(path):
@@ -76,7 +77,7 @@ def _git_folders(top: bytes) -> tuple[bytes, bytes]:
     return private, _follow(private, b"commondir", b"") or private
 
 
-def _facts(objects: ObjectStore, folder: bytes, index: bytes) -> _Facts:
+def _facts(objects: ObjectStore, root: bytes, folder: bytes, index: bytes) -> _Facts:
     try:
         stamp: tuple[int, ...] = State.of(os.stat(index)).stamp
     except OSError:
@@ -85,8 +86,12 @@ def _facts(objects: ObjectStore, folder: bytes, index: bytes) -> _Facts:
     facts = objects.load("git", name, _Facts)
     if facts is None or facts.stamp != stamp:
         excludes = [f"--exclude={pattern}" for pattern in ALWAYS_IGNORED]
-        listed = _git(folder, "ls-files", "-zci", "--exclude-standard", *excludes) or b""
-        chosen = (_git(folder, "config", "--path", "core.excludesFile") or b"").rstrip(b"\n")
+        listed = (
+            _git(root, "-C", folder, "ls-files", "-zci", "--exclude-standard", *excludes) or b""
+        )
+        chosen = (_git(root, "-C", folder, "config", "--path", "core.excludesFile") or b"").rstrip(
+            b"\n"
+        )
         config = os.environb.get(b"XDG_CONFIG_HOME") or os.path.expanduser(b"~/.config")
         path = os.path.join(folder, chosen or os.path.join(config, b"git/ignore"))
         facts = _Facts(stamp, listed.split(b"\0")[:-1], path)
@@ -100,8 +105,11 @@ def _follow(folder: bytes, name: bytes, label: bytes) -> bytes | None:
     return os.path.join(folder, target) if target and b"\0" not in target else None
 
 
-def _git(folder: bytes, *arguments: str) -> bytes | None:
+def _git(root: bytes, *arguments: str | bytes) -> bytes | None:
     """None if git cannot run. These commands use no hooks or filters; the rest is turned off."""
+    # It runs outside the sandbox, so it must not be one that a command put in the project.
+    if (git := find_program("git", [os.fsdecode(root)])) is None:
+        return None
     safety = ("--no-optional-locks", "-c", "core.fsmonitor=", "-c", "protocol.allow=never")
     env = {
         name: value
@@ -110,7 +118,7 @@ def _git(folder: bytes, *arguments: str) -> bytes | None:
     }
     try:
         run = subprocess.run(
-            ["git", "-C", folder, *safety, *arguments],
+            [git, "-C", root, *safety, *arguments],
             cwd="/",  # so that a relative entry in PATH finds no program in the project
             env=env | {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""},
             stdin=subprocess.DEVNULL,
