@@ -9,7 +9,7 @@ from acp import schema
 
 from treadle.coder.files import Files
 from treadle.coder.files.images import load_image
-from treadle.coder.mentions import MAX_MENTIONS, mention_of
+from treadle.coder.files.mentions import MAX_MENTIONS, mention_of
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError
 from treadle.llm import Block, Image, Text

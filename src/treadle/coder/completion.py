@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from treadle.coder.command import Command
 from treadle.coder.files import list_files
-from treadle.coder.mentions import mention_of
+from treadle.coder.files.mentions import mention_of
 from treadle.coder.project import Workspace
 from treadle.errors import TreadleError
 from treadle.llm.text import strip_controls

@@ -1,10 +1,10 @@
 """What features add to a session."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 
 from msgspec import Struct
 
-from treadle.coder.command import Command
+from treadle.coder.command import Answer, Command
 from treadle.coder.project import Workspace
 from treadle.coder.turn import TurnWrapper
 from treadle.llm import Json, ToolUse
@@ -37,6 +37,9 @@ class Parts(Struct):
     on_clear: list[Callable[[], Awaitable[None]]] = []
     #: Asked for a slash command that is not listed, or not yet.
     command_finders: list[Callable[[str], Command | None]] = []
+    #: Each gets an answer, the text that was typed for it and the paths that are attached already.
+    #: It returns the answer with what the text's `@mentions` name added to its turn.
+    attachers: list[Callable[[Answer, str, Collection[str]], Awaitable[Answer]]] = []
     #: Tools by name that a source offers only at times. Rules and displays still know them.
     declared: dict[str, Tool] = {}
     #: Awaited before each turn. One that raises `TreadleError` keeps the turn from starting.

@@ -138,7 +138,7 @@ class CodingSession:
 
         Raises `ConfigError` for a value of the wrong type, and warns of an unknown key.
         """
-        from treadle.coder.extensions.settings import typed_settings
+        from treadle.coder.config.extension_settings import typed_settings
 
         return typed_settings(self.settings, name, kind, self.warn)
 
@@ -336,11 +336,10 @@ class CodingSession:
         return await self._with_mentions(answer, f"{arguments}\n{answer.mentions}", attached)
 
     async def _with_mentions(self, answer: Answer, text: str, skip: Collection[str]) -> Answer:
-        if answer.turn is None or "@" not in text:
-            return answer
-        from treadle.coder.mentions import attach_mentions
-
-        return await attach_mentions(answer, text, self, skip)
+        if answer.turn is not None and "@" in text:
+            for attach in self.parts.attachers:
+                answer = await attach(answer, text, skip)
+        return answer
 
     def steer(self, *content: str | Block) -> None:
         """Add to the running turn, or start one if that has just ended."""

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from treadle.coder import CodingSession
 from treadle.coder.command import Choice, split_command
-from treadle.coder.mentions import mention_of
+from treadle.coder.files.mentions import mention_of
 from treadle.errors import TreadleError, describe_error
 from treadle.tui.completion import Completion
 from treadle.tui.dialogs import Picker

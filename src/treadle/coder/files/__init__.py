@@ -1,6 +1,9 @@
 """The tools that read, change and search files."""
 
+from collections.abc import Collection
+
 from treadle.coder.access import Access
+from treadle.coder.command import Answer
 from treadle.coder.files.paths import SpelledPaths
 from treadle.coder.files.seen import seen_files
 from treadle.coder.files.service import Files, list_files, preview
@@ -15,3 +18,10 @@ async def install(session: CodingSession) -> None:
     session.parts.tools += [files.read, files.write, files.edit, files.apply_patch]
     session.parts.tools += [files.grep, files.glob]
     session.parts.guardrails.append(SpelledPaths())
+
+    async def attach(answer: Answer, text: str, skip: Collection[str]) -> Answer:
+        from treadle.coder.files.mentions import attach_mentions
+
+        return await attach_mentions(answer, text, session, skip)
+
+    session.parts.attachers.append(attach)

@@ -64,7 +64,7 @@ class Calls:
         output = await self._call(skill, behaviour, arguments, ctx)
         if "@" not in behaviour.body or behaviour.agent is not None or ctx.deps.agent:
             return output
-        from treadle.coder.mentions import attach_mentions
+        from treadle.coder.files.mentions import attach_mentions
 
         answer = await attach_mentions(Answer(turn=Turn([])), behaviour.body, self._session)
         blocks = answer.turn.blocks if answer.turn else []

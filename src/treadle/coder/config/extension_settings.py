@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from treadle.coder.config import Settings
 from treadle.coder.config.document import nearest
 from treadle.coder.config.extensions import SWITCHES, name_of
+from treadle.coder.config.schema import Settings
 from treadle.errors import ConfigError
 
 T = TypeVar("T")

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.sessions import scripted_session, write
-from treadle.coder.mentions import MAX_MENTIONS, find_mentions, mention_of
+from treadle.coder.files.mentions import MAX_MENTIONS, find_mentions, mention_of
 from treadle.coder.project import Workspace
 
 

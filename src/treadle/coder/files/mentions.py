@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.coder.command import Answer
-from treadle.coder.files import Files
+from treadle.coder.files.service import Files
 from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.llm import Block, Text, ToolUse
