@@ -8,6 +8,11 @@ from tests.support.command import git
 from treadle.coder.files import list_files, scanner, search
 
 
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    monkeypatch.setattr(search, "SECOND_LOOK_SECONDS", 60)
+
+
 @pytest.fixture(params=["ripgrep", "plain"])
 def engine(request, monkeypatch):
     if request.param == "plain":

@@ -34,6 +34,7 @@ MAX_COLLECTED = 10_000
 #: For the look among ignored and linked files that follows a miss.
 SECOND_LOOK_SECONDS = 3
 _MAX_NAMED = 5
+_UNFINISHED = "Not all ignored and linked folders were searched: give one as path."
 
 
 class Grep(Struct, frozen=True, kw_only=True):
@@ -85,7 +86,8 @@ class Search:
         query, hits = await self._first_look(query, wanted, request.pattern)
         if not hits and self._is_folder and not self._timed_out:
             wider = replace(query, with_ignored=True, with_links=True)
-            hits = await self._hits(Scan(wider, SECOND_LOOK_SECONDS), wanted)
+            hits = await self._hits(scan := Scan(wider, SECOND_LOOK_SECONDS), wanted)
+            self._remarks += [_UNFINISHED] * scan.timed_out
             if hits and not self._is_aimed:
                 names = self._some(sorted({hit.file for hit in hits}))
                 advice = "Give one, or its folder, as path."
@@ -242,7 +244,7 @@ class Search:
             return f"No files match, only folders: {self._some(found)}. read lists a folder."
         if found := fitting(files, self._glob(pattern, ignore_case=True)):
             return f"No files match, except in another case: {self._some(found)}."
-        return "No files match." + " Not all ignored and linked folders were searched." * unfinished
+        return f"No files match. {_UNFINISHED}" if unfinished else "No files match."
 
     # Reporting
 
