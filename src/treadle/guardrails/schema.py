@@ -9,16 +9,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from treadle.llm.messages import Json
+from treadle.tools.json_schema import JSON_TYPES
 
-_TYPES = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
 #: For each parameter name, what other agents' tools and small models call it.
 _SYNONYMS = {
     "path": "filepath file filename targetfile absolutepath dir directory dirpath folder",
@@ -146,7 +138,7 @@ def _convert(value: Any, wanted: str, items: Json) -> Any:
                 value = read_loosely(word)
             except ValueError:
                 return None
-            if _TYPES[type(value)] == wanted:
+            if JSON_TYPES[type(value)] == wanted:
                 return value
         elif "," in word or not word:
             return None  # one item, several or none?
@@ -210,11 +202,11 @@ def _required(schema: Json) -> list[str]:
 def _types_of(schema: Json) -> list[str]:
     written = schema.get("type")
     names: list[Any] = written if isinstance(written, list) else [written]
-    return names if all(name in _TYPES.values() for name in names) else []
+    return names if all(name in JSON_TYPES.values() for name in names) else []
 
 
 def _has_type(value: Any, schema: Json) -> bool:
-    actual = _TYPES.get(type(value))
+    actual = JSON_TYPES.get(type(value))
     if actual == schema.get("type") or (value is None and schema.get("nullable")):
         return True
     wanted = _types_of(schema)

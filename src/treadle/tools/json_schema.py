@@ -19,7 +19,8 @@ MAX_FAULTS = 10
 #: Beside the faults, so many nulls are looked at.
 MAX_ERRORS = 1000
 
-_TYPES = {
+#: What JSON Schema calls each kind of value.
+JSON_TYPES = {
     str: "string",
     bool: "boolean",
     int: "integer",
@@ -80,7 +81,7 @@ def _describe(error: "ValidationError") -> str:
     wanted: Any = error.validator_value
     if error.validator == "type" and where:
         types = " or ".join([wanted] if isinstance(wanted, str) else wanted)
-        return f"`{where}` must be of type {types}, not {_TYPES.get(type(error.instance))}"
+        return f"`{where}` must be of type {types}, not {JSON_TYPES.get(type(error.instance))}"
     if error.validator == "enum" and where:
         return f"`{where}` must be one of {', '.join(map(repr, wanted[:20]))}"
     if error.validator == "required":

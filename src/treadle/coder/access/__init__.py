@@ -8,6 +8,7 @@ __all__ = ["Access", "install"]
 
 
 async def install(session: CodingSession) -> None:
+    """Give the session its account of which paths may be read and changed."""
     options = session.options
     flags = flag_rules(options.allow, options.deny)
     unconfined = options.unconfined or session.settings.sandbox.unconfined

@@ -11,6 +11,7 @@ __all__ = ["Permissions", "install"]
 
 
 async def install(session: CodingSession) -> None:
+    """Have each call judged by the session's mode and rules before it runs."""
     parts = session.parts
     plan = PlanMode(session)
     permissions = session.provide(Permissions(session))

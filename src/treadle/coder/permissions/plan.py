@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.coder.config import Mode
+from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.coder.turn import Proceed, Turn
 from treadle.llm import Block, Json, Text, ToolUse
@@ -42,7 +43,7 @@ class PlanMode(Guardrail, Inbox):
         self._note_mode(session.settings.mode)
         self._note_mode(session.mode)
 
-    async def take(self, ctx: RunContext) -> Sequence[Block]:
+    async def take(self, ctx: RunContext[Workspace]) -> Sequence[Block]:
         planning = self._session.mode == "plan"
         conversation = ctx.conversation
         self._note_mode(self._session.mode)
@@ -58,7 +59,7 @@ class PlanMode(Guardrail, Inbox):
         ending = f"call {EXIT} with it" if asks else "give it as your final answer"
         return [Text(f"{_ON} Work out a plan, then {ending}.", "note")]
 
-    async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
+    async def before(self, call: ToolUse, ctx: RunContext[Workspace]) -> Verdict:
         if call.name != EXIT:
             return None
         plan = call.input.get("plan")

@@ -25,7 +25,7 @@ class Permissions(Guardrail):
         self._session = session
         self._rules_checked = False
 
-    async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
+    async def before(self, call: ToolUse, ctx: RunContext[Workspace]) -> Verdict:
         """Deny the call, ask about it, or let it pass."""
         ruling = await self.rule(ctx.tool or call.name, call.input, ctx.deps)
         approvals = approvals_of(ctx)

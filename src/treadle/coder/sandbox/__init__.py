@@ -13,6 +13,7 @@ _UNCONFINED = "There is no sandbox: your tools may use the network, and any path
 
 
 async def install(session: CodingSession) -> None:
+    """Give the session the sandbox that its commands run in."""
     sandbox = session.provide(Sandbox(session))
     # Jobs end with their sandbox, so whoever keeps them closes it.
     (session.options.keep_jobs or session).exit_stack.push_async_callback(sandbox.aclose)
