@@ -86,12 +86,9 @@ def _facts(objects: ObjectStore, root: bytes, folder: bytes, index: bytes) -> _F
     facts = objects.load("git", name, _Facts)
     if facts is None or facts.stamp != stamp:
         excludes = [f"--exclude={pattern}" for pattern in ALWAYS_IGNORED]
-        listed = (
-            _git(root, "-C", folder, "ls-files", "-zci", "--exclude-standard", *excludes) or b""
-        )
-        chosen = (_git(root, "-C", folder, "config", "--path", "core.excludesFile") or b"").rstrip(
-            b"\n"
-        )
+        there = (root, "-C", folder)
+        listed = _git(*there, "ls-files", "-zci", "--exclude-standard", *excludes) or b""
+        chosen = (_git(*there, "config", "--path", "core.excludesFile") or b"").rstrip(b"\n")
         config = os.environb.get(b"XDG_CONFIG_HOME") or os.path.expanduser(b"~/.config")
         path = os.path.join(folder, chosen or os.path.join(config, b"git/ignore"))
         facts = _Facts(stamp, listed.split(b"\0")[:-1], path)
@@ -108,7 +105,7 @@ def _follow(folder: bytes, name: bytes, label: bytes) -> bytes | None:
 def _git(root: bytes, *arguments: str | bytes) -> bytes | None:
     """None if git cannot run. These commands use no hooks or filters; the rest is turned off."""
     # It runs outside the sandbox, so it must not be one that a command put in the project.
-    if (git := find_program("git", [os.fsdecode(root)])) is None:
+    if (git := find_program("git", [os.fsdecode(os.path.normpath(root))])) is None:
         return None
     safety = ("--no-optional-locks", "-c", "core.fsmonitor=", "-c", "protocol.allow=never")
     env = {
