@@ -80,7 +80,7 @@ class WindowCompactor(Compactor):
         return compaction
 
     @abstractmethod
-    async def shrink(self, sizes: Sizes, ctx: RunContext) -> Compaction | None:
+    async def shrink(self, room: Sizes, ctx: RunContext) -> Compaction | None:
         """It is time: make the history shorter."""
 
     async def _measure(self, trigger: Trigger, ctx: RunContext) -> Sizes | None:

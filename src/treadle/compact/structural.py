@@ -17,11 +17,11 @@ _TIERS = (Trim(results=256), Trim(results=256, prose=256), Trim(results=0, prose
 class Structural(WindowCompactor):
     """Shortens older results and replies. Every message stays, so there is a limit to its help."""
 
-    async def shrink(self, sizes: Sizes, ctx: RunContext) -> Compaction | None:
+    async def shrink(self, room: Sizes, ctx: RunContext) -> Compaction | None:
         """The shorter history, or None if there is none to be had."""
-        messages = _trimmed(ctx.conversation.messages, sizes, Trim(results=512, prose=1024))
-        freed = sizes.history - estimate_tokens(messages)
-        return Compaction(messages) if freed >= WORTHWHILE * sizes.history else None
+        messages = _trimmed(ctx.conversation.messages, room, Trim(results=512, prose=1024))
+        freed = room.history - estimate_tokens(messages)
+        return Compaction(messages) if freed >= WORTHWHILE * room.history else None
 
 
 class Tiered(WindowCompactor):
@@ -31,15 +31,15 @@ class Tiered(WindowCompactor):
     older messages go, except for the user's own words.
     """
 
-    async def shrink(self, sizes: Sizes, ctx: RunContext) -> Compaction | None:
+    async def shrink(self, room: Sizes, ctx: RunContext) -> Compaction | None:
         """The shorter history, or None if there is none to be had."""
-        target = TARGET_SHARE * min(sizes.limit, sizes.history)
+        target = TARGET_SHARE * min(room.limit, room.history)
         for tier in _TIERS:
-            messages = _trimmed(ctx.conversation.messages, sizes, tier)
+            messages = _trimmed(ctx.conversation.messages, room, tier)
             if estimate_tokens(messages) <= target:
                 return Compaction(messages)
-        compaction = cut(ctx.conversation.messages, sizes)
-        return compaction if estimate_tokens(compaction.messages) < sizes.history else None
+        compaction = cut(ctx.conversation.messages, room)
+        return compaction if estimate_tokens(compaction.messages) < room.history else None
 
 
 def _trimmed(messages: list[Message], sizes: Sizes, trim: Trim) -> list[Message]:

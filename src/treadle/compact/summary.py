@@ -46,13 +46,13 @@ class Summary(WindowCompactor):
         self.model = model
         self.effort = effort
 
-    async def shrink(self, sizes: Sizes, ctx: RunContext) -> Compaction | None:
+    async def shrink(self, room: Sizes, ctx: RunContext) -> Compaction | None:
         """The shorter history, or None if there is none to be had."""
-        summary = await self._summarise(sizes, ctx)
+        summary = await self._summarise(room, ctx)
         if summary is None and (spent := ctx.budget.spent()):
             ctx.stop("limit", *spent)  # the history can wait for a run that can afford a summary
             return None
-        return cut(ctx.conversation.messages, sizes, summary, await self._briefing(sizes, ctx))
+        return cut(ctx.conversation.messages, room, summary, await self._briefing(room, ctx))
 
     async def _briefing(self, sizes: Sizes, ctx: RunContext) -> str:
         return ""

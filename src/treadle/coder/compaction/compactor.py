@@ -25,16 +25,16 @@ class CodingCompactor(WindowCompactor):
         self._session = session
         self._before = before
 
-    async def shrink(self, sizes: Sizes, ctx: RunContext) -> Compaction | None:
+    async def shrink(self, room: Sizes, ctx: RunContext) -> Compaction | None:
         from treadle.compact import Executive
 
         for callback in self._before:
-            await callback(sizes.trigger, ctx)
+            await callback(room.trigger, ctx)
             if ctx.ending:
                 return None
         model = await self._model(ctx)
         return await Executive(model, briefing=_brief, effort=self._session.effort).shrink(
-            sizes, ctx
+            room, ctx
         )
 
     async def _model(self, ctx: RunContext) -> Provider | None:
