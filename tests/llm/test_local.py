@@ -9,6 +9,7 @@ from tests.llm.replies import chat, ollama
 from treadle.errors import ConfigError
 from treadle.llm import (
     Found,
+    Image,
     Message,
     ProviderConfig,
     ProviderError,
@@ -172,3 +173,17 @@ async def test_a_pull_that_does_not_finish_raises(ending, words, server, monkeyp
         _ = [progress async for progress in pull("ollama/x")]
     with pytest.raises(ConfigError, match="only Ollama"):
         await anext(pull("vllm/x"))
+
+
+@pytest.mark.parametrize("capabilities", [["completion"], ["completion", "vision"], None])
+async def test_an_image_that_ollama_would_drop_in_silence_becomes_a_note(
+    capabilities, server, heard
+):
+    server.pages["/api/show"] = {"capabilities": capabilities}
+    server.play(ollama())
+    prompt = Message("user", [Image("image/png", b"\x89PNG\r\n\x1a\n")])
+    await ask(server.connect("ollama"), prompt, heard=heard)
+    [request] = server.requests
+    is_blind = capabilities == ["completion"]
+    assert (b"left out" in request.content, b"iVBOR" in request.content) == (is_blind, not is_blind)
+    assert any("does not read images" in text for text in heard.notices("retry")) == is_blind

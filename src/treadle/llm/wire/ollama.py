@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from treadle.llm.attachments import Attachment
 from treadle.llm.endpoint import Endpoint
 from treadle.llm.events import Emit, Notice
+from treadle.llm.failures import ServerError
 from treadle.llm.history import Exchange
 from treadle.llm.messages import Block, Image, Json, Text, Thinking, ToolSpec, ToolUse
 from treadle.llm.names import variable
@@ -18,13 +19,15 @@ from treadle.llm.schema import answer_schema
 from treadle.llm.usage import Usage
 from treadle.llm.wire.adapter import number_at, objects_at
 from treadle.llm.wire.chat import TaggedAdapter, function_tool
-from treadle.llm.wire.draft import ReportedError
+from treadle.llm.wire.draft import Draft, ReportedError
 from treadle.llm.wire.framing import Decoder, Lines
 from treadle.llm.wire.support import NO_SETTINGS, sampling_fields
 from treadle.llm.wire.think_tags import TaggedDraft
 
 WINDOW = 32_768  # Ollama's own default is 4,096 on most machines, too little for an agent
 USABLE_WINDOW = 8192
+#: A message's images in a body: the base64 of the first bytes of a PNG, JPEG, GIF or WebP.
+_IMAGES = rb'"images":\["(iVBOR|/9j/|R0lGOD|UklGR)'
 
 
 class Ollama(TaggedAdapter):
@@ -38,6 +41,7 @@ class Ollama(TaggedAdapter):
         self._asked: int | None = None  # the window that requests ask for
         self._loaded: int | None = None  # the one that the server turned out to use
         self._read_back = False
+        self._reads_images: bool | None = None
 
     def url(self) -> str:
         return self.endpoint.url("/api/chat")
@@ -77,6 +81,27 @@ class Ollama(TaggedAdapter):
             self._read_back = True
             await self._read_window_back(emit)
         return reply
+
+    async def stream(
+        self, request: Request, profile: Profile, body: bytes, draft: Draft, emit: Emit
+    ) -> None:
+        """Ollama drops a text-only model's images without a word, so they are refused here."""
+        if not self._reads_images and re.search(_IMAGES, body):
+            if self._reads_images is None:
+                self._reads_images = await self._has_vision()
+            if not self._reads_images:
+                message = f"{self.name} does not read images"
+                raise ServerError("bad_request", message, status=415, said="no vision")
+        await super().stream(request, profile, body, draft, emit)
+
+    async def _has_vision(self) -> bool:
+        """True unless the server says otherwise. Older ones list no capabilities."""
+        try:
+            shown = await self.fetch("/api/show", {"model": self.endpoint.model})
+        except ProviderError:
+            return True
+        capabilities = shown.get("capabilities") if isinstance(shown, dict) else None
+        return not isinstance(capabilities, list) or "vision" in capabilities
 
     def body(self, request: Request, tools: list[Any], profile: Profile) -> Json:
         settings = request.settings or NO_SETTINGS
