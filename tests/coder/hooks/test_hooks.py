@@ -73,7 +73,16 @@ async def test_events_and_their_fields(project, hooks, log):
 
 @pytest.mark.parametrize(
     ("matcher", "fires"),
-    [("Bash", 1), ("bash", 1), ("Edit|Bash", 1), ("*", 1), ("^B.s", 1), ("Bas", 0), ("Edit", 0)],
+    [
+        ("Bash", 1),
+        ("bash", 1),
+        ("Edit|Bash", 1),
+        ("*", 1),
+        ("^B.s", 1),
+        ("Bas", 0),
+        ("^(?!Bash$|bash$)", 0),
+        ("Edit", 0),
+    ],
 )
 async def test_matchers(project, hooks, log, matcher, fires):
     hooks(PreToolUse=group(log.command, matcher) * 2)
@@ -435,3 +444,20 @@ async def test_a_stop_hook_may_go_on_while_the_model_works(project, hooks, tmp_p
     hooks(Stop=group(f"echo >> {tmp_path}/n; [ $(wc -l < {tmp_path}/n) -gt 10 ] || exit 2"))
     rounds = [turn for n in range(10) for turn in (call("glob", pattern=f"{n}*"), "More?")]
     assert (await play(project, *rounds)).result.reason == "completed"
+
+
+async def test_after_an_edit_a_hook_gets_the_original_and_the_patch(project, hooks, log):
+    hooks(PostToolUse=group(log.command, "EDIT"))
+    await play(project, call("edit", path="README.md", old_string="Demo", new_string="Shop"))
+    [event] = log()
+    assert {"prompt_id", "duration_ms", "model", "context_window"} <= event.keys()
+    assert event["tool_response"]["originalFile"] == "# Demo\n"
+    assert event["tool_response"]["structuredPatch"] == [
+        {
+            "oldStart": 1,
+            "oldLines": 1,
+            "newStart": 1,
+            "newLines": 1,
+            "lines": ["-# Demo", "+# Shop"],
+        }
+    ]

@@ -3,6 +3,8 @@
 import os
 import shutil
 
+from msgspec.structs import replace
+
 from treadle.coder.claude import restrictions
 from treadle.coder.claude.report import claude_report, describe_set_up
 from treadle.coder.command import Answer, Command
@@ -21,6 +23,8 @@ AFTER = ("instructions", "mcp", "memory", "permissions", "skills")
 async def install(session: CodingSession) -> None:
     """Raises `ConfigError` if a flag asks for what the settings forbid."""
     restrictions.install(session)
+    # The id is taken now, and /new and /fork open their sessions with these options.
+    session.options = replace(session.options, session_id=None)
     session.get(Shell).environment |= _command_variables(session)
     _change_prompt(session)
     if not session.options.persist:

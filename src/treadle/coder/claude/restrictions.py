@@ -21,6 +21,11 @@ def install(session: CodingSession) -> None:
     if (ban := bans.unconfined or bans.yolo) and session.get(Access).unconfined:
         raise ConfigError(f"{ban} forbids running unconfined")
     session.check_mode(session.mode)
+
+    async def check_mode() -> None:  # a program may have assigned it
+        session.check_mode(session.mode)
+
+    session.parts.preconditions.append(check_mode)
     if session.reviewer and (bans.questions or bans.unlisted_hosts):
         session.reviewer = _Refusals(session, session.reviewer)
     if bans.running_without_sandbox:

@@ -1,5 +1,9 @@
 """Tool names, arguments and results as Claude Code's hooks and scripts know them, and back."""
 
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+
 from treadle.coder.project import Workspace
 from treadle.llm import Json, ToolUse
 from treadle.tools import Tool, ToolOutput
@@ -38,6 +42,7 @@ _SUBJECT_KEYS = {
     "Bash": "command",
     "WebFetch": "url",
 }
+_MAX_FILE_BYTES = 2_000_000
 _FILE_PATH = {"path": "file_path"}
 _KEYS = {
     "read": _FILE_PATH,
@@ -102,7 +107,9 @@ def own_arguments(updated: Json, call: ToolUse, known: Json) -> Json:
     return arguments
 
 
-def tool_response(call: ToolUse, arguments: Json, output: ToolOutput) -> Json:
+def tool_response(
+    call: ToolUse, arguments: Json, output: ToolOutput, originals: Mapping[str, bytes | None]
+) -> Json:
     """A result as a hook's `tool_response`. `arguments` are the hook's `tool_input`."""
     response: Json = {"output": output.text}
     if call.name == "bash":
@@ -110,12 +117,46 @@ def tool_response(call: ToolUse, arguments: Json, output: ToolOutput) -> Json:
         response["exit_code"] = output.details.get("exit_code")
     elif call.name != "read" and "file_path" in arguments:
         response |= {"filePath": arguments["file_path"], "success": True}
+        if (path := arguments["file_path"]) in originals:
+            response |= _change(path, originals[path], arguments)
     elif call.name == "read":
         response |= {
             "type": "text",
             "file": {"filePath": arguments["file_path"], "content": output.text},
         }
     return response
+
+
+def small_file(path: Path) -> bytes | None:
+    """What a file holds, or None if it is missing, unreadable or too large to give a hook."""
+    with contextlib.suppress(OSError, ValueError):
+        if path.is_file() and path.stat().st_size <= _MAX_FILE_BYTES:
+            return path.read_bytes()
+    return None
+
+
+def _change(path: str, original: bytes | None, arguments: Json) -> Json:
+    from treadle.coder.diff import compare_file
+
+    now = small_file(Path(path))
+    hunks = compare_file(path, original, now).hunks if original and now is not None else []
+    patch = [
+        {
+            "oldStart": hunk.old_start,
+            "oldLines": sum(line[:1] in " -" for line in hunk.lines),
+            "newStart": hunk.new_start,
+            "newLines": sum(line[:1] in " +" for line in hunk.lines),
+            "lines": hunk.lines,
+        }
+        for hunk in hunks
+    ]
+    echoed = {"content": "content", "oldString": "old_string", "newString": "new_string"}
+    return {
+        "type": "create" if original is None else "update",
+        "originalFile": None if original is None else original.decode(errors="replace"),
+        "structuredPatch": patch,
+        **{theirs: arguments[key] for theirs, key in echoed.items() if key in arguments},
+    }
 
 
 def _convert_bash(arguments: Json, time_factor: float) -> None:

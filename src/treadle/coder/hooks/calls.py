@@ -1,15 +1,18 @@
 """The hooks around a tool call."""
 
+import time
+from contextlib import AbstractAsyncContextManager, nullcontext
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from msgspec.structs import replace
 
 from treadle.coder.approvals import approvals_of
 from treadle.coder.dialect import own_arguments, tool_names
+from treadle.coder.dialect.tools import small_file
 from treadle.coder.hooks.engine import Hooks
 from treadle.coder.hooks.outcome import Outcome
 from treadle.coder.project import Workspace
-from treadle.llm import ToolUse
+from treadle.llm import Json, ToolUse
 from treadle.review import Review, Reviewer, ReviewRequest
 from treadle.runner import Ask, Deny, Guardrail, Verdict
 from treadle.tools import RunContext, ToolOutput
@@ -23,6 +26,16 @@ class CallHooks(Guardrail):
         #: By call id, for as long as the call lasts: a reviewer is not told whose call it is.
         self.contexts: WeakValueDictionary[str, RunContext] = WeakValueDictionary()
         self._outcomes: WeakKeyDictionary[RunContext, Outcome] = WeakKeyDictionary()
+        self._runs: WeakKeyDictionary[RunContext, tuple[float, dict[str, bytes | None]]]
+        self._runs = WeakKeyDictionary()  # when a call began, and what its files then held
+
+    def around(
+        self, call: ToolUse, ctx: RunContext[Workspace]
+    ) -> AbstractAsyncContextManager[object]:
+        edits = ctx.tool and ctx.tool.kind == "edit" and self._hooks.has("PostToolUse")
+        paths = map(ctx.deps.resolve, ctx.tool.paths(call.input) if ctx.tool and edits else ())
+        self._runs[ctx] = (time.monotonic(), {str(path): small_file(path) for path in paths})
+        return nullcontext()
 
     async def rewrite(self, call: ToolUse, ctx: RunContext[Workspace]) -> ToolUse:
         """One run of a hook gives both its rewrite and its verdict."""
@@ -54,12 +67,19 @@ class CallHooks(Guardrail):
         self, call: ToolUse, output: ToolOutput, ctx: RunContext[Workspace]
     ) -> ToolOutput:
         """One run of a hook gives both what replaces the output and its advice."""
+        began, originals = self._runs[ctx]
+        fields: Json = {"duration_ms": round((time.monotonic() - began) * 1000)}
         if output.is_error:
-            fields = {"error": output.text, "is_interrupt": False}
+            fields |= {"error": output.text, "is_interrupt": False}
             firing = self._hooks.fire("PostToolUseFailure", fields, call=call, workspace=ctx.deps)
         else:
             firing = self._hooks.fire(
-                "PostToolUse", {}, call=call, output=output, workspace=ctx.deps
+                "PostToolUse",
+                fields,
+                call=call,
+                output=output,
+                originals=originals,
+                workspace=ctx.deps,
             )
         outcome = self._outcomes[ctx] = await firing
         if outcome.stop:

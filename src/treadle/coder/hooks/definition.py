@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from treadle.coder.config import Declared
+from treadle.coder.config.layer import chosen
 from treadle.coder.config.rules import Rule, nearest_tool, parse_rule
 from treadle.errors import ConfigError
 
@@ -94,8 +95,13 @@ class Hook(Struct, frozen=True):
         """Plain names must match whole; anything else is a regular expression, unanchored."""
         if self.matcher in ("", "*") or not names:
             return True
-        if re.fullmatch(r"[\w|, -]+", self.matcher):
-            return any(name.strip() in names for name in re.split("[|,]", self.matcher))
+        if re.fullmatch(
+            r"[\w|, -]+\.?", self.matcher
+        ):  # in any case: a guard that misses is silent
+            if any(chosen(name, names) for name in re.split("[|,]", self.matcher)):
+                return True
+            if not self.matcher.endswith("."):
+                return False
         return any(re.search(self.matcher, name) for name in names)
 
 

@@ -1,14 +1,14 @@
 """Firing an event: choosing its hooks, running them together, and gathering their answers."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from treadle.coder.config import Declared, still_trusted
-from treadle.coder.dialect import CLAUDE_MODES, tool_names
+from treadle.coder.dialect import CLAUDE_MODES, claude_model, tool_names
 from treadle.coder.dialect.tools import hook_inputs, tool_response
 from treadle.coder.hooks.definition import GUARDING, Declarations, Hook
 from treadle.coder.hooks.outcome import Exit, HookError, Outcome
@@ -38,6 +38,7 @@ class Hooks:
     def __init__(self, session: CodingSession) -> None:
         self.session = session
         self.latest_usage = Usage()  # of the main agent's latest request
+        self.prompt_id = ""  # of the turn that runs, or ran last
         self._hooks: list[Hook] = []
         self._skipped: list[str] = []
         self._spent: list[Hook] = []  # marked `once`, and run
@@ -90,10 +91,14 @@ class Hooks:
         subject: str | None = None,
         call: ToolUse | None = None,
         output: ToolOutput | None = None,
+        originals: Mapping[str, bytes | None] | None = None,
         workspace: Workspace | None = None,
         environment: Json | None = None,
     ) -> Outcome:
-        """Run an event's hooks. Matchers are tried on the tool of `call`, or else on `subject`."""
+        """Run an event's hooks. Matchers are tried on the tool of `call`, or else on `subject`.
+
+        `originals` has what each file that the call changed held before, by its path.
+        """
         outcome = Outcome()
         if not self.has(event):
             return outcome
@@ -103,6 +108,10 @@ class Hooks:
         if not (chosen := self._choose(event, names, call, workspace)):
             return outcome
         fields = self.common_fields(workspace) | {"hook_event_name": event} | fields
+        if self.session.models.name:
+            model = self.session.models.get()
+            window = {"context_window_size": (await model.info()).context_window}
+            fields = {"model": claude_model(model.name), "context_window": window} | fields
         if call is None:
             await self._run_all(chosen, fields, workspace, environment or {}, outcome)
             return outcome
@@ -111,7 +120,7 @@ class Hooks:
         for arguments in inputs:
             about = {"tool_name": names[0], "tool_use_id": call.id, "tool_input": arguments}
             if output:
-                about["tool_response"] = tool_response(call, arguments, output)
+                about["tool_response"] = tool_response(call, arguments, output, originals or {})
             outcome.allowed = False
             await self._run_all(chosen, fields | about, workspace, {}, outcome)
             all_allowed = all_allowed and outcome.allowed
@@ -125,14 +134,18 @@ class Hooks:
     def common_fields(self, workspace: Workspace) -> Json:
         """What every hook is told. It brings the transcript up to date."""
         session = self.session
-        agent = {"agent_id": workspace.agent, "agent_type": workspace.agent_type}
+        optional = {
+            "prompt_id": self.prompt_id,
+            "agent_id": workspace.agent,
+            "agent_type": workspace.agent_type,
+        }
         return {
             "session_id": session.id,
             "transcript_path": self.transcript(session.conversation, session.workspace),
             "cwd": str(workspace.cwd),
             "permission_mode": CLAUDE_MODES.get(session.mode, session.mode),
             **({"effort": {"level": session.effort}} if session.effort else {}),
-            **{key: value for key, value in agent.items() if value},
+            **{key: value for key, value in optional.items() if value},
         }
 
     def transcript(self, conversation: Conversation, workspace: Workspace) -> str:

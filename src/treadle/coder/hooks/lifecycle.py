@@ -13,6 +13,7 @@ from treadle.coder.project import Workspace
 from treadle.coder.shell import Shell
 from treadle.coder.turn import Proceed, Turn
 from treadle.llm import Block, Conversation, Event, Json, Message, Notice
+from treadle.llm.messages import new_id
 from treadle.runner import Gate, Inbox, Result, Sink, Trigger
 from treadle.runner.events import Compacted, UsageReport
 from treadle.tools import RunContext
@@ -34,6 +35,7 @@ class Lifecycle(Gate, Sink):
     async def wrap_turn(self, turn: Turn, proceed: Proceed) -> Result[Any]:
         session = self._session
         outcome = Outcome()
+        self._hooks.prompt_id = new_id("prompt")
         async with turn.cancel.scope(turn.budget.seconds_left) as scope:
             if source := self._starting:
                 self._starting, outcome = None, await self._start(source)

@@ -45,6 +45,8 @@ def read_plugin(
         raise ConfigError(f"{root / MANIFEST}: {name!r} cannot be a name: use letters, digits, -")
     version = manifest.get("version") or entry.get("version") or ""
     plugin = Plugin(name=name.strip(), id=plugin_id, root=root, data=data, version=str(version))
+    if document and not manifest:
+        plugin.problems.append(f"its {MANIFEST} is empty")
     reader = _Reader(plugin, manifest, entry)
     reader.read_options(options or {})
     reader.read_markdown()

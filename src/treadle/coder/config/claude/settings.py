@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any, get_args
 
-from treadle.coder.config.claude.sandbox import read_sandbox
 from treadle.coder.config.claude.schema import ClaudeSettings
 from treadle.coder.config.document import Document, nearest
 from treadle.coder.config.layer import (
@@ -83,7 +82,10 @@ def settings_layer(document: Document, base: Path, *, shared: bool, managed: boo
     written = document.convert(data.get("permissions", {}), dict[str, Any], "permissions")
     _refuse_slips(document, data, present(written))
     _read_permissions(document, layer, present(written))
-    read_sandbox(document, layer, present(data.get("sandbox", {})), base)
+    if "sandbox" in data:
+        from treadle.coder.config.claude.sandbox import read_sandbox
+
+        read_sandbox(document, layer, present(data["sandbox"]), base)
     layer.hooks = read_hooks(document)
     layer.no_hooks = document.convert(data.get("disableAllHooks", False), bool, "disableAllHooks")
     key = "disabledMcpjsonServers"
