@@ -67,12 +67,19 @@ def _shapes(run: list, top: float, ink: str) -> list[str]:
     outlines = "".join(_outline(cell.data, MARGIN + x * CELL, top) for x, cell in run)
     if outlines:
         shapes.append(f'<path d="{outlines}" fill="{colour}"/>')
-    letters = [(x, c.data) for x, c in run if c.data.strip() and not _outline(c.data, 0, 0)]
-    if letters:
+    # Each word is an element of its own, because librsvg reads only the first of a list of places.
+    for is_word, cells in itertools.groupby(run, key=lambda pair: _is_letter(pair[1].data)):
+        if not is_word:
+            continue
+        letters = [(x, cell.data) for x, cell in cells]
         places = " ".join(f"{MARGIN + x * CELL:g}" for x, data in letters for _ in data)
         text = escape("".join(data for _, data in letters))
         shapes.append(f'<text x="{places}" y="{top + 14}" fill="{colour}"{style}>{text}</text>')
     return shapes
+
+
+def _is_letter(character: str) -> bool:
+    return bool(character.strip()) and character not in DRAWN
 
 
 def _outline(character: str, left: float, top: float) -> str:
@@ -107,8 +114,7 @@ def take(home: Path, background: str) -> str:
         Command(project, home, model.url).configure(
             model="scripted/demo", providers={"scripted": provider}
         )
-        arguments = ("--mode", "accept-edits", "--allow", "bash")
-        with Terminal(project, *arguments, size=(92, 50), background=background) as terminal:
+        with Terminal(project, size=(92, 50), background=background) as terminal:
             terminal.wait_for(IDLE)
             terminal.enter("The median of an even-length list is wrong. Fix it.")
             terminal.wait_for("1 file changed", IDLE, "% context", "sandbox")
