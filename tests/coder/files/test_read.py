@@ -124,7 +124,8 @@ async def test_a_streamed_file_gives_the_same_lines_as_a_loaded_one(agent, monke
         assert results[0] == results[1]
 
 
-async def test_a_gigabyte_is_read_in_little_memory_and_never_changed(agent):
+async def test_a_gigabyte_is_read_in_little_memory_and_never_changed(agent, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_SEEK_SECONDS", float("inf"))  # the next test has that limit
     with agent.put("big.log").open("wb") as file:
         file.write(b"line\n" * 10_000)
         file.seek(2**30)  # a hole: one line of NULs that takes no disk

@@ -185,7 +185,9 @@ async def test_an_interactive_session_starts_its_servers_without_waiting(project
 def test_signing_in_from_the_command_line(treadle, home):
     with HttpServer(oauth=True) as remote:
         treadle.configure(mcpServers={"shop": {"type": "http", "url": remote.url}})
-        assert "needs a sign-in. Run /mcp login shop" in treadle("doctor").stdout
+        # This waits for the server's answer, where `/mcp` and `doctor` report after a fixed time.
+        refused = treadle("-p", "/mcp reconnect shop")
+        assert "needs a sign-in. Run /mcp login shop" in refused.stderr
         with treadle.start("-p", "/mcp login shop") as login:
             url = next(line for line in login.stderr if line.startswith("http"))
             assert url.startswith(f"{remote.origin}/authorization?")
