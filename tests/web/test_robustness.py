@@ -133,6 +133,16 @@ def test_a_long_session_is_drawn_only_as_far_as_it_is_read(page, project):
     expected = [f"Question {number}" for number in range(900, 1000)]
     assert page.locator(".prompt .lines").all_inner_texts() == expected
 
+    scroller = page.locator(".timeline .scroller")
+    for top, oldest in ((0, 850), (0, 800), (1e9, 850)):
+        scroller.evaluate("(list, top) => { list.scrollTop = top }", top)
+        expect(page.locator(".prompt .lines").first).to_have_text(f"Question {oldest}")
+        expect(page.locator(".items > *")).to_have_count(200)
+    expect(page.get_by_text("Answer 899")).to_be_in_viewport()
+    say(page, "One more")
+    expect(page.locator(".reply").last).to_have_text("done")
+    expect(page.locator(".reply").last).to_be_in_viewport()
+
 
 def test_a_long_diff_is_drawn_only_where_it_is_looked_at(page, web, model):
     model.play(

@@ -7,7 +7,7 @@ import { exactly, find, h, icon, isComposing, pre } from "./dom.js";
 import { asText } from "./format.js";
 import { markdown } from "./markdown.js";
 import { load, save } from "./storage.js";
-import { argumentList } from "./timeline.js";
+import { argumentList } from "./items.js";
 
 /** @typedef {(decision: Record<string, unknown>) => Promise<void>} Decide */
 

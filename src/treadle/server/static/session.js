@@ -146,6 +146,7 @@ export function sessionScreen(id, signal) {
     if (!conversation.element.isConnected) fill(body, Object.values(panes).map((pane) => pane.element));
     for (const [name, pane] of Object.entries(panes)) pane.element.hidden = name !== tab;
     for (const pane of Object.values(panes)) pane.update(view);
+    view = { ...view, items: [], partial: true }; // a change of tab must not draw them again
   }
 
   /** @param {View} next */

@@ -1,281 +1,150 @@
-// The conversation's items: prompts, replies, calls and what became of them.
+// The conversation's scrolling list. It holds a window of the items, so that a session of any
+// length costs the same, and it follows the end unless the user has scrolled up.
 
-import { runCommand } from "./answers.js";
-import { api, messageOf, sessionApi } from "./api.js";
-import { button, copyButton, iconButton } from "./controls.js";
-import { unifiedDiff } from "./diff.js";
-import { exactly, fill, h, icon, pre, refill } from "./dom.js";
-import { addToDraft, pictureElement } from "./drafts.js";
-import { asText, count, diffStat, terminalText } from "./format.js";
-import { showMarkdown } from "./markdown.js";
-import { addressOf } from "./sessions.js";
+import { api } from "./api.js";
+import { button } from "./controls.js";
+import { h } from "./dom.js";
+import { makeRow } from "./items.js";
 
-/** @typedef {{element: HTMLElement, update?: (item: Item) => void}} Row */
+/** As many as the server sends at once. */
+const PAGE_ROWS = 100;
+const MAX_ROWS = 2 * PAGE_ROWS;
+/** More items are loaded when the edge of the window is this near. */
+const NEAR_PIXELS = 400;
 
-/** @type {Record<string, Parameters<typeof icon>[0]>} */
-const KIND_ICONS = { read: "file", edit: "edit", execute: "terminal", fetch: "globe", search: "search", think: "list", delegate: "agent" };
-const MAX_LISTED_FILES = 8;
-/** While the end is in view, older items beyond this many are dropped. They load again on request. */
-const MAX_ROWS = 400;
-
-/** @param {string} id @param {Item} item @returns {Promise<ItemDetails>} */
-const detailsOf = (id, item) => api("GET", `/sessions/${id}/view/${item.index}`);
-
-/** One line about a call. @param {Call} call */
-function callLine(call) {
-  const failed = call.state === "error" ? (call.exit_code ? `Exit ${call.exit_code}` : "Failed") : null;
-  const remark = { pending: "Not run yet", denied: "Denied", interrupted: "Interrupted" }[/** @type {string} */ (call.state)];
-  return [
-    icon(call.state === "running" ? "spinner" : (KIND_ICONS[call.kind] ?? "tool")),
-    h("strong", null, exactly(call.title)),
-    h("span.subject", null, exactly(call.subject)),
-    call.added || call.removed ? diffStat([call]) : call.state === "ok" && call.summary && h("span.remark", null, exactly(call.summary)),
-    failed && h("span.bad", null, failed),
-    remark && h("span.hint", null, remark),
-  ];
-}
-
-/** A call's arguments, each under its name. @param {Record<string, unknown>} input */
-export function argumentList(input) {
-  const rows = Object.entries(input).map(([name, value]) => [h("dt", null, exactly(name)), h("dd", null, pre(exactly(asText(value))))]);
-  return rows.length > 0 && h("dl.arguments", null, rows);
-}
-
-/** @param {string} id @param {Item} first @returns {Row} */
-function callRow(id, first) {
-  let item = first;
-  let loadedState = "";
-  const line = h("span.call-line");
-  const body = h("div.call-body");
-  const tail = h("pre.tail", { tabindex: 0 });
-  const fold = h("details", { ontoggle: showDetails }, h("summary", null, icon("chevron"), line), body);
-
-  async function showDetails() {
-    const state = item.call?.state ?? "";
-    if (!fold.open || loadedState === state) return;
-    loadedState = state;
-    if (!body.hasChildNodes()) fill(body, h("p.hint", null, "Loading…"));
-    try {
-      const { input, output, diff, images } = await detailsOf(id, item);
-      if (loadedState !== state) return;
-      const text = state !== "running" && terminalText(output);
-      fill(body, diff ? unifiedDiff(diff) : argumentList(input), text && pre(exactly(text)), images.map(pictureElement));
-    } catch (error) {
-      loadedState = "";
-      fill(body, h("p.hint", null, messageOf(error)));
-    }
-  }
-
-  const element = h("div.call", null, fold, tail);
-  return {
-    element,
-    update(next) {
-      item = next;
-      const call = /** @type {Call} */ (item.call);
-      element.dataset.state = call.state;
-      refill(line, { ...call, tail: "" }, () => callLine(call));
-      const text = terminalText(call.tail ?? "");
-      tail.hidden = !text;
-      refill(tail, text, () => exactly(text));
-      showDetails();
-    },
-  };
-}
-
-/** @returns {Row} */
-function agentRow() {
-  const line = h("span.call-line");
-  const steps = h("ul.steps");
-  const result = h("div.markdown");
-  return {
-    element: h("div.call", null, h("details", null, h("summary", null, icon("chevron"), line), h("div.call-body", null, steps, result))),
-    update(item) {
-      const last = item.steps?.at(-1);
-      fill(line, icon(item.live ? "spinner" : "agent"), h("strong", null, exactly(item.title ?? "")),
-        h("span.subject", null, exactly(item.live && last ? `${last.title} ${last.subject}` : "")),
-        item.tone === "error" ? h("span.bad", null, "Did not finish") : h("span.hint", null, item.live ? "Working" : "Finished"));
-      refill(steps, item.steps, () => item.steps?.map((call) => h("li.call-line", null, callLine(call))));
-      showMarkdown(result, item.markup ?? []);
-    },
-  };
-}
-
-/** @param {string} id @param {Item} item @returns {Row} */
-function promptRow(id, item) {
-  const pictures = h("div.pictures");
-  const number = item.prompt;
-  const fork = async () => {
-    const copy = await sessionApi(id, "POST", "/fork", { at: number });
-    addToDraft(copy.id, { text: item.text });
-    location.hash = addressOf(copy.id);
-  };
-  if (item.images) {
-    const missing = () => fill(pictures, h("span.hint", null, count(item.images ?? 0, "image")));
-    detailsOf(id, item).then((details) => fill(pictures, details.images.map(pictureElement)), missing);
-  }
-  const time = new Date((item.time ?? 0) * 1000);
-  return {
-    element: h("article.prompt", null,
-      h("div.prompt-head", null,
-        h("h2", null, "You"),
-        h("time", { datetime: time.toISOString(), title: time.toLocaleString() }, time.toLocaleTimeString(undefined, { timeStyle: "short" })),
-        number !== undefined && h("span.on-hover", null,
-          iconButton("undo", "Rewind to before this", () => runCommand(id, "rewind", String(number + 1))),
-          iconButton("branch", "Fork from before this", fork))),
-      item.text && h("div.lines", { dir: "auto" }, exactly(item.text)),
-      pictures),
-  };
-}
-
-/** @returns {Row} */
-function replyRow() {
-  let source = "";
-  const text = h("div.markdown", { dir: "auto" });
-  const element = h("article.reply", null, text, h("span.on-hover", null, copyButton(() => source, "Copy the reply")));
-  return {
-    element,
-    update(item) {
-      source = item.text ?? "";
-      element.hidden = !source.trim();
-      showMarkdown(text, item.markup ?? []);
-    },
-  };
-}
-
-/** @returns {Row} */
-function thinkingRow() {
-  const text = h("div.call-body.lines.hint");
-  const element = h("div.call", null, h("details", null, h("summary", null, icon("chevron"), h("span.call-line", null, icon("thought"), "Thinking")), text));
-  return {
-    element,
-    update(item) {
-      element.hidden = !item.text;
-      text.textContent = item.text ?? "";
-    },
-  };
-}
-
-/** @param {string} id @param {Item} item */
-function filesCard(id, item) {
-  const files = item.files ?? [];
-  const rest = files.length - MAX_LISTED_FILES;
-  return h("div.card", null,
-    h("div.card-head", null, icon("diff"), h("strong", null, `Changed ${count(files.length, "file")}`), diffStat(files),
-      h("a.button.small.pushed", { href: addressOf(id, `changes/${item.turn || "turn"}`) }, "Review")),
-    h("ul.changed-files", null,
-      files.slice(0, MAX_LISTED_FILES).map((file) => h("li", null, h("span.subject", null, exactly(file.path)), diffStat([file]))),
-      rest > 0 && h("li.hint", null, `and ${rest} more`)));
-}
-
-/** @param {Item} item */
-function checkCard(item) {
-  const output = terminalText(item.text ?? "");
-  return h("div.card", { "data-tone": item.tone },
-    h("div.card-head", null, icon(item.tone === "good" ? "done" : "failed"), h("strong", null, item.title), h("span.subject", null, exactly(item.call?.subject ?? ""))),
-    output && h("pre.tail", { tabindex: 0 }, exactly(output)));
-}
-
-/** @type {Record<Item["type"], (id: string, item: Item) => Row>} */
-const ROWS = {
-  prompt: promptRow,
-  reply: replyRow,
-  thinking: thinkingRow,
-  call: callRow,
-  agent: agentRow,
-  files: (id, item) => ({ element: filesCard(id, item) }),
-  check: (_, item) => ({ element: checkCard(item) }),
-  divider: (_, item) => ({ element: h("p.divider", null, item.text) }),
-  notice: (_, item) => ({
-    element: h("p.callout", { "data-tone": item.tone }, icon(item.tone === "info" ? "circle" : "alert"), h("span.lines", null, exactly(terminalText(item.text ?? "")))),
-  }),
-};
-
-/**
- * The scrolling list. It holds the latest items, and follows the end unless the user has scrolled up.
- * @param {string} id @param {HTMLElement} after Shown under the items. @param {AbortSignal} signal
- */
+/** @param {string} id @param {HTMLElement} after Shown under the items. @param {AbortSignal} signal */
 export function timeline(id, after, signal) {
-  /** The rows of consecutive items, from index `first`. @type {Row[]} */
+  /** Consecutive items from index `first`, each with the revision that it shows. @type {(import("./items.js").Row & {revision: number})[]} */
   let rows = [];
   let first = 0;
+  let total = 0;
   let epoch = 0;
   let following = true;
   let lastTop = 0;
   const list = h("div.items");
   const earlier = button("Show earlier messages", showEarlier, { look: "small", hidden: true });
-  const column = h("div.column", null, h("div.earlier", null, earlier), list, after);
+  const later = button("Show later messages", showLater, { look: "small", hidden: true });
+  const column = h("div.column", null, h("div.more", null, earlier), list, h("div.more", null, later), after);
   const scroller = h("div.scroller", { tabindex: 0, role: "region", "aria-label": "Conversation" }, column);
   const latest = button("Latest", toEnd, { look: "small latest", icon: "down", hidden: true });
 
-  function toEnd() {
-    following = true;
+  const end = () => first + rows.length;
+  /** @param {number} [before] @returns {Promise<View>} */
+  const read = (before) => api("GET", `/sessions/${id}/view`, { before });
+  /** @param {Item} item @param {View} view */
+  const rowOf = (item, view) => ({ ...makeRow(id, item), revision: view.summary.revision });
+
+  function scrollToEnd() {
     latest.hidden = true;
     scroller.scrollTop = scroller.scrollHeight;
     lastTop = scroller.scrollTop;
   }
 
-  /** @param {Item} item */
-  function makeRow(item) {
-    const row = (ROWS[item.type] ?? ROWS.notice)(id, item);
-    row.update?.(item);
-    return row;
+  async function toEnd() {
+    if (end() < total) {
+      const view = await read();
+      if (view.epoch === epoch) update(view);
+      await recheck();
+    }
+    following = true;
+    scrollToEnd();
+  }
+
+  /** Change the rows, and leave what the user is reading where it is. @param {HTMLElement | undefined} anchor @param {() => void} change */
+  function inPlace(anchor, change) {
+    const top = anchor?.getBoundingClientRect().top ?? 0;
+    const hadFocus = column.contains(document.activeElement);
+    change();
+    showEdges();
+    if (anchor?.isConnected) scroller.scrollTop += anchor.getBoundingClientRect().top - top;
+    if (hadFocus && !document.activeElement?.checkVisibility()) scroller.focus({ preventScroll: true });
+    lastTop = scroller.scrollTop;
+  }
+
+  function showEdges() {
+    earlier.hidden = first === 0;
+    later.hidden = end() >= total;
   }
 
   async function showEarlier() {
-    const asked = { epoch, first };
-    /** @type {View} */
-    const view = await api("GET", `/sessions/${id}/view`, { before: first });
-    if (view.epoch !== epoch || asked.first !== first || view.items.length === 0) return;
-    const fromEnd = scroller.scrollHeight - scroller.scrollTop;
-    const older = view.items.map(makeRow);
-    rows = [...older, ...rows];
-    first = view.items[0].index;
-    list.prepend(...older.map((row) => row.element));
-    if (first === 0 && document.activeElement === earlier) scroller.focus({ preventScroll: true });
-    earlier.hidden = first === 0;
-    scroller.scrollTop = scroller.scrollHeight - fromEnd;
-    // Once the browser has noted their heights, it can skip the rows that are out of sight.
-    const settle = () => older.forEach((row) => row.element.classList.add("settled"));
-    requestAnimationFrame(() => requestAnimationFrame(settle));
+    const view = await read(first);
+    if (view.epoch !== epoch || view.items.at(-1)?.index !== first - 1) return;
+    following = false;
+    inPlace(rows.find((row) => !row.element.hidden)?.element, () => {
+      const older = view.items.map((item) => rowOf(item, view));
+      list.prepend(...older.map((row) => row.element));
+      rows = [...older, ...rows];
+      first -= older.length;
+      for (const row of rows.splice(MAX_ROWS)) row.element.remove();
+    });
+  }
+
+  async function showLater() {
+    const view = await read(end() + PAGE_ROWS);
+    if (view.epoch !== epoch) return;
+    inPlace(rows.findLast((row) => !row.element.hidden)?.element, () => {
+      merge(view);
+      dropOldest();
+    });
+    if (end() >= view.total) await recheck();
+  }
+
+  /** Changes that came while the window was away from the end were passed over, so read it again. */
+  async function recheck() {
+    const view = await read();
+    if (view.epoch === epoch) update({ ...view, partial: true });
+  }
+
+  /** @param {View} view */
+  function merge(view) {
+    total = Math.max(total, view.total);
+    for (const item of view.items) {
+      const row = rows[item.index - first];
+      if (item.index === end()) {
+        rows.push(rowOf(item, view));
+        list.append(rows[rows.length - 1].element);
+      } else if (row && row.revision <= view.summary.revision) {
+        row.revision = view.summary.revision;
+        row.update?.(item);
+      }
+    }
+  }
+
+  function dropOldest() {
+    for (; rows.length > MAX_ROWS; first++) rows.shift()?.element.remove();
   }
 
   /** @param {View} view */
   function update(view) {
-    const [oldest] = view.items;
     if (!view.partial) {
       epoch = view.epoch;
+      total = 0;
       rows = [];
-      first = oldest?.index ?? 0;
+      first = view.items[0]?.index ?? 0;
       list.replaceChildren();
     }
-    for (const item of view.items) {
-      if (item.index === first + rows.length) {
-        const row = makeRow(item);
-        rows.push(row);
-        list.append(row.element);
-      } else {
-        rows[item.index - first]?.update?.(item);
-      }
-    }
-    for (; following && rows.length > MAX_ROWS; first++) rows.shift()?.element.remove();
-    earlier.hidden = first === 0;
+    merge(view);
+    if (following) dropOldest();
+    showEdges();
   }
 
   scroller.addEventListener("scroll", () => {
     if (!scroller.offsetParent) return;
-    const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 24;
+    const below = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
+    const atEnd = below < 24 && later.hidden === true;
     if (atEnd || scroller.scrollTop < lastTop) following = atEnd;
     lastTop = scroller.scrollTop;
     latest.hidden = following;
-    if (!following && scroller.scrollTop < 400 && first > 0) earlier.click();
+    if (!following && scroller.scrollTop < NEAR_PIXELS && !earlier.hidden) earlier.click();
+    else if (below < NEAR_PIXELS && !later.hidden) later.click();
   });
   // What the user has just unfolded must stay in view.
   list.addEventListener("click", (event) => {
     if (event.target instanceof Element && event.target.closest("summary")) following = false;
   });
-  const sizes = new ResizeObserver(() => following && toEnd());
+  const sizes = new ResizeObserver(() => following && scrollToEnd());
   sizes.observe(column);
   sizes.observe(scroller);
   signal.addEventListener("abort", () => sizes.disconnect());
-  return { element: h("div.timeline", null, scroller, latest), update, toEnd };
+  return { element: h("div.timeline", null, scroller, latest), update, toEnd: () => latest.click() };
 }
