@@ -1,6 +1,7 @@
 """Nothing that a command does makes the user's own git run a program, or lose a file."""
 
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from tests.support.command import git, wait_until
 from tests.support.model_server import call
 from tests.support.sessions import write
 from treadle.coder.permissions import Permissions
+from treadle.coder.sandbox.git.config import carry
 
 ARM = "git config core.fsmonitor 'touch ~/ran; false'"
 HOOK = "printf '#!/bin/sh\\ntouch ~/ran\\n' > {0}; chmod +x {0}"
@@ -120,6 +122,22 @@ async def test_the_users_own_change_to_a_tracked_setting_survives_a_stash(bench,
     assert (project / ".mcp.json").read_text() == "{ }"
 
 
+async def test_a_repository_that_was_opened_beside_the_project_is_protected_too(bench, home):
+    git(home, "init", "-q", "web")
+    opened = await bench("bubblewrap", options={"add_dirs": ("~/web",)})
+    await opened.ok("git -C ~/web remote add up https://git.test/web.git")
+    for plant in (ARM, HOOK.format(".git/hooks/pre-commit")):
+        await opened.fails(f"cd ~/web; {plant}")
+    use_git(home / "web")
+    assert git(home / "web", "remote") == "up" and not (home / "ran").exists()
+
+
+async def test_a_rebase_that_would_run_commands_is_reported(bench):
+    opened = await bench("bubblewrap")
+    await opened.run("git rebase --root --exec false --exec 'touch ~/ran'")
+    assert "exec lines" in opened.warnings[0]
+
+
 # Commands that need the user's sign-in
 
 
@@ -140,6 +158,8 @@ async def test_which_commands_leave_the_sandbox(bench, project, home):
         "git -c tag.gpgSign=yes tag v1": "signing key",
         "make && gh pr create": "GitHub",
         "docker compose up": "Docker",
+        "git worktree add -b x ../beside": "outside the project",
+        "git worktree add inner": None,
         "git fetch open": None,
         "git push https://me:token@known.test/a.git": None,
         "git commit -m 'git push -S'": None,
@@ -216,3 +236,38 @@ async def test_a_command_that_leaves_finds_the_files_in_the_private_tmp(bench):
     name = f"/tmp/body-{os.urandom(6).hex()}.md"
     await opened.call("write", path=name, content="Body")
     assert (await opened.call(command=f"cat {name}", sandbox=False)).output == "Body"
+
+
+SAFE = [
+    "[user]\nname = A",
+    '[user]\n\tNAME = "B # c"',
+    '[remote "o"]\nurl = https://git.test/a.git',
+    '[remote "o"]\nurl = git@git.test:a',
+    '[branch "a.b"]\nremote = o',
+    "[pull] rebase",
+]
+UNSAFE = [
+    "[core] fsmonitor = evil",
+    "[CORE]\nsshCommand = ev\\\nil",
+    '[remote "o"]\nurl = ext::evil',
+    '[remote "o"]\nurl = evil://x',
+    '[remote "o"]\nuploadpack = evil',
+    '[submodule "s"]\nupdate = !evil',
+    '[includeIf "gitdir:/"]\npath = evil',
+    '[alias "user"]\nname = !evil',
+    "[user]\nname = x\r\n[core]\rpager = evil",
+]
+
+
+def test_no_mix_of_changes_carries_a_program_back(tmp_path):
+    chance = random.Random(15)
+    for _ in range(25):
+        before, edits, users = (
+            "".join(f"{line}\n" for line in chance.sample(lines, 2)).encode()
+            for lines in (SAFE, SAFE + UNSAFE, SAFE)
+        )
+        real = before + chance.choice([b"", users])
+        carried = carry(before, before + edits, real, f"{tmp_path}/config", str(tmp_path))
+        assert b"ev" not in carried.content and bool(carried.dropped) == (b"ev" in edits)
+        if real == before and not carried.dropped:
+            assert carried.content == before + edits

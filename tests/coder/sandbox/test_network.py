@@ -1,18 +1,31 @@
 """The proxy and the ports. Every server is the test's own, and no name reaches a real resolver."""
 
 import asyncio
+import contextlib
 import json
+import os
+import random
+import re
+import shutil
 import socket
 import urllib.request
 
 import pytest
 
 from tests.coder.sandbox.harness import MOUNTING, PYTHON, always, eventually, never, once
+from tests.support import programs
+from tests.support.command import git
+from tests.support.sessions import write
 from treadle.coder import addresses
 from treadle.coder.config.loading import personal_path
 from treadle.coder.config.rules import parse_rule
 from treadle.coder.sandbox import process
+from treadle.coder.sandbox.launcher import listening
+from treadle.coder.sandbox.network import proxy
+from treadle.coder.sandbox.network.sockets import Loopback
+from treadle.coder.sandbox.network.upstream import Route
 from treadle.coder.shell import Shell
+from treadle.coder.web import Web
 from treadle.errors import ConfigError
 from treadle.headless import Unattended
 
@@ -207,6 +220,15 @@ async def test_the_user_and_the_agent_both_reach_a_jobs_server(bench, kind, sand
         await fetch(url)
 
 
+async def test_a_remote_on_the_users_loopback_asks(bench, internet, project):
+    git(project, "clone", "-q", "--bare", ".", str(internet.folder / "git.test/a.git"))
+    git(project, "remote", "add", "origin", f"http://127.0.0.1:{internet.server_port}/a.git")
+    opened = await bench("bubblewrap")
+    opened.user.answer = once
+    assert not (await opened.call(command="git push -q origin main:new")).is_error
+    assert [question.action for question in opened.user.asked] == ["network"]
+
+
 async def test_a_port_in_use_is_never_displaced(bench, internet):
     opened = await bench("bubblewrap")
     job = await serve(opened, internet.server_port, "0.0.0.0")
@@ -261,3 +283,89 @@ def test_how_a_rule_is_read(written, pattern):
     else:
         with pytest.raises(ConfigError, match="must name a host"):
             parse_rule(f"network({written})", "deny", "")
+
+
+async def test_a_socks_proxy_of_the_users_is_chained_to(bench, internet, monkeypatch):
+    """And the command never sees its URL, at which some Python clients fail to start."""
+
+    async def to_the_internet(host, port, tunnel):
+        asked.append((host, port))
+        return Route(await Loopback().connect(internet.server_port))
+
+    asked = []
+    socks = await Loopback().listen(0, lambda client: proxy.serve(client, to_the_internet))
+    monkeypatch.delenv("http_proxy")
+    monkeypatch.setenv("all_proxy", f"socks5://127.0.0.1:{socks.port}")
+    opened = await bench("bubblewrap", permissions={"allow": ["network(site.test)"]})
+    with contextlib.closing(socks):
+        assert await opened.ok(f"{GET}; env | grep -c '=socks'; true") == "from site.test0"
+    assert asked == [("site.test", 80)]
+
+
+async def test_fetching_from_localhost_asks_once(bench, internet):
+    opened = await bench("bubblewrap", options={"mode": "default"})
+    opened.user.answer = once
+    opened.session.get(Web).resolver = lambda host: asyncio.sleep(0, ["127.0.0.1"])
+    result = await opened.call("web_fetch", url=f"http://localhost:{internet.server_port}/page")
+    [question] = opened.user.asked
+    assert "private address" in question.summary and internet.seen and result.outcome != "denied"
+
+
+@pytest.mark.live
+async def test_gradle_resolves_a_dependency(bench, internet, project, monkeypatch):
+    name = "<groupId>g</groupId><artifactId>a</artifactId><version>1</version>"
+    write(internet.folder / "site.test/g/a/1/a-1.pom", f"<project>{name}</project>")
+    write(internet.folder / "site.test/g/a/1/a-1.jar", "jar")
+    write(project / "settings.gradle", "")
+    write(
+        project / "build.gradle",
+        "repositories { maven { url = 'http://site.test'; allowInsecureProtocol = true } }\n"
+        "configurations { needed }\ndependencies { needed 'g:a:1' }\n"
+        "tasks.register('get', Copy) { from configurations.needed; into 'libs' }\n",
+    )
+    if not shutil.which("gradle"):
+        monkeypatch.setenv("PATH", f"{programs.conda('gradle')}:{os.environ['PATH']}")
+    opened = await bench("bubblewrap")
+    opened.user.answer = once
+    await opened.ok("gradle -q get", timeout=None)
+    assert (project / "libs/a-1.jar").read_text() == "jar" and len(opened.user.asked) == 1
+
+
+async def test_a_garbled_request_is_answered_or_dropped_and_names_only_a_plain_host():
+    async def refuse(host, port, tunnel):
+        assert re.fullmatch(r"[a-z0-9_.:-]+", host) and 0 <= port < 65536
+        raise proxy.RefusedError("No.")
+
+    async def serve(client):
+        try:
+            await proxy.serve(client, refuse)
+        except EOFError:
+            pass
+        except Exception as error:
+            faults.append(error)
+
+    faults = []
+    chance = random.Random(15)
+    samples = [
+        b"GET http://a.test:80/x HTTP/1.1\r\nHost: a.test\r\n\r\n",
+        b"CONNECT [fd00::1]:443 HTTP/1.1\r\nHost: a.test\r\n\r\n",
+        b"\x05\x01\x00\x05\x01\x00\x03\x06a.test\x00\x50",
+    ]
+    with contextlib.closing(await Loopback().listen(0, serve)) as listener:
+        for _ in range(150):
+            request = bytearray(chance.choice(samples))
+            request[chance.randrange(len(request))] = chance.choice(b"\0\xff\n @%:[]\\/9")
+            reader, writer = await Loopback().connect(listener.port)
+            with contextlib.closing(writer):
+                writer.write(request)
+                writer.write_eof()
+                await reader.read()
+    assert not faults
+
+
+def test_both_ways_to_list_servers_find_one():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        row = (os.fstat(server.fileno()).st_ino, bytes([127, 0, 0, 1]), server.getsockname()[1])
+        assert row in listening._read_table("tcp")
+        with contextlib.suppress(OSError):  # some kernels lack the quick way
+            assert row in listening._ask_the_kernel(socket.AF_INET)

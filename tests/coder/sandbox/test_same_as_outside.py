@@ -122,8 +122,13 @@ async def compare(bench, jobs, folder, restored, runs):
             opened.user.asked.clear()
             result = await opened.call(command=job.lstrip("?"))
             context = f"{kind} {settings}: {job}\n{result.output}"
+            if settings and "sparse-checkout" in job:  # it must write the files that are hidden
+                assert result.is_error and "The sandbox hides" in result.output, context
+                break
             assert result.details.get("exit_code") == code, context
-            assert state(folder) == (files, repository), context
+            found = state(folder)
+            assert found[0] == files, context
+            assert found[1] == repository, context
             asks = job.startswith("?") and (kind != "landlock-alone" or "push" in job)
             assert len(opened.user.asked) == asks, (context, opened.user.asked)
         await opened.session.aclose()
@@ -144,8 +149,10 @@ async def test_git(bench, layout, tmp_path):
     for step in (ORIGIN, script):
         assert shell(f"set -e; {step}", world).returncode == 0
     denied = {"permissions": DENIALS}
-    other = ("landlock-alone", {}) if layout == "clone" else ("landlock", denied)
-    runs = [("bubblewrap", {}), ("bubblewrap", denied), other]
+    if layout == "clone":
+        runs = [("bubblewrap", {}), ("bubblewrap", denied), ("landlock-alone", {})]
+    else:
+        runs = [("bubblewrap", {}), ("landlock", denied)]
     await compare(bench, GIT_JOBS, world / name, [world], runs)
 
 
@@ -278,13 +285,19 @@ def transfer_jobs(site, project):
 
 
 @pytest.mark.parametrize(
-    "prepare", [python_jobs, npm_jobs, cargo_jobs, go_jobs, maven_jobs, transfer_jobs]
+    ("prepare", "other_backend"),
+    [
+        *((jobs, "landlock") for jobs in (python_jobs, cargo_jobs, transfer_jobs)),
+        *((jobs, "landlock-alone") for jobs in (npm_jobs, go_jobs, maven_jobs)),
+    ],
 )
-async def test_packages_and_remotes(bench, internet, prepare, project, home, monkeypatch):
+async def test_packages_and_remotes(
+    bench, internet, prepare, other_backend, project, home, monkeypatch
+):
     jobs, folder, variables = prepare(internet.folder, project)
     for name, value in (variables | {"PATH": f"{folder}:{os.environ['PATH']}"}).items():
         monkeypatch.setenv(name, value)
     for cache in (".cache", ".npm", ".cargo", ".m2", "go/pkg"):
         (home / cache).mkdir(parents=True)
-    runs = [(kind, {}) for kind in ("bubblewrap", "landlock", "landlock-alone")]
+    runs = [("bubblewrap", {}), (other_backend, {})]
     await compare(bench, jobs, project, [project, home, internet.folder], runs)

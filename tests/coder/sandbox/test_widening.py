@@ -28,11 +28,13 @@ async def test_all_tools_share_the_temporary_files(bench, kind, project):
     assert not opened.user.asked and git(project, "status", "-s") == ""
 
 
-async def test_the_model_hears_that_a_folder_in_tmp_is_not_the_users(bench, request):
+async def test_the_model_hears_that_a_folder_in_tmp_is_not_the_users(bench, request, project):
     os.mkdir(real := f"/tmp/mine-{os.urandom(6).hex()}")
     request.addfinalizer(lambda: os.rmdir(real))
     opened = await bench("bubblewrap")
     assert "/tmp is private" in (await opened.run(f"mkdir -p {real}; cp README.md {real}")).notes[0]
+    if project.is_relative_to("/tmp"):
+        assert "/tmp is private" in (await opened.run("cp README.md ../beside")).notes[0]
 
 
 @pytest.mark.parametrize("kind", [*MOUNTING, "late-overlays"])

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import stat
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -44,27 +45,28 @@ def entries(content: bytes, root: str) -> Entries | None:
         return None
 
 
-def personal_files() -> list[Path]:
+def personal_files() -> list[str]:
     """The system's files and the user's, existing or not, the weakest first."""
-    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    system = [] if os.environ.get("GIT_CONFIG_NOSYSTEM") else ["GIT_CONFIG_SYSTEM"]
-    files = [Path(os.environ.get(variable) or "/etc/gitconfig") for variable in system]
+    home = os.path.expanduser("~")
+    config_home = os.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    system = os.environ.get("GIT_CONFIG_SYSTEM") or "/etc/gitconfig"
+    files = [] if os.environ.get("GIT_CONFIG_NOSYSTEM") else [system]
     if named := os.environ.get("GIT_CONFIG_GLOBAL"):
-        return [*files, Path(named)]
-    return [*files, config_home / "git/config", Path.home() / ".gitconfig"]
+        return [*files, named]
+    return [*files, f"{config_home}/git/config", f"{home}/.gitconfig"]
 
 
-def in_force(root: Path, own: Path | str, common: Path | str) -> list[tuple[Path, Entry]]:
+def in_force(root: Path | str, own: Path | str, common: Path | str) -> list[tuple[str, Entry]]:
     """Every entry that may apply in a repository, with its file. All includes are followed."""
-    files = [*personal_files(), Path(common, "config"), Path(own, "config.worktree")]
+    files = [*personal_files(), f"{common}/config", f"{own}/config.worktree"]
     return list(_read(files, str(root), set()))
 
 
-def included_file(file: Path, entry: Entry) -> Path | None:
+def included_file(file: str, entry: Entry) -> str | None:
     """The file that this entry of `file` includes, if it is an include."""
     key, value = entry
     if value and key.startswith(("include.", "includeif.")) and key.endswith(".path"):
-        return file.parent / os.path.expanduser(value)
+        return os.path.join(os.path.dirname(file), os.path.expanduser(value))
     return None
 
 
@@ -81,16 +83,18 @@ def as_variables(
     return variables
 
 
-def _read(files: list[Path], root: str, seen: set[str]) -> Iterator[tuple[Path, Entry]]:
+def _read(files: list[str], root: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, Entry]]:
     for file in files:
-        if (real := os.path.realpath(file)) in seen or len(seen) >= MAX_FILES:
-            continue
-        seen.add(real)
         try:
-            small = file.is_file() and file.stat().st_size <= MAX_BYTES
-            content = file.read_bytes() if small else b""
+            status = os.stat(file)
+            known = (status.st_dev, status.st_ino) in seen or len(seen) >= MAX_FILES
+            if known or not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
+                continue
+            with open(file, "rb", buffering=0) as opened:
+                content = opened.read()
         except OSError:
             continue
+        seen.add((status.st_dev, status.st_ino))
         for entry in entries(content, root) or ():
             yield file, entry
             if included := included_file(file, entry):

@@ -56,7 +56,7 @@ def personal_paths() -> list[Path]:
     usual = [config, config.parent / "git/config", *(home / name for name in names)]
     usual += [claude_dir() / name for name in _IN_CLAUDES_FOLDER]
     usual += [claude_state_path(), managed_dir()]
-    return list(dict.fromkeys([*usual, *git_config.personal_files()]))
+    return list(dict.fromkeys([*usual, *map(Path, git_config.personal_files())]))
 
 
 def agent_settings(root: Path, cwd: Path) -> list[Path]:
@@ -113,7 +113,7 @@ def _named_by(root: Path, tree: Path, own: Path, common: Path) -> Iterator[Path]
     hook_folders = [common / "hooks"]
     for file, entry in git_config.in_force(root, own, common):
         if included := git_config.included_file(file, entry):
-            named.append(included)
+            named.append(Path(included))
         elif entry[0] == "core.hookspath" and entry[1]:
             hook_folders.append(tree / os.path.expanduser(entry[1]))
     named += hook_folders[1:]

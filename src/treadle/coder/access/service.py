@@ -175,7 +175,14 @@ class Access:
             if any(within(os.path.realpath(path), str(folder)) for folder in writable)
         ]
         own = protected.project_paths(workspace.root, workspace.cwd)
+        for folder in self.opened_repositories:
+            own += protected.project_paths(folder, folder)
         return [*own, *personal, *map(Path, map(os.path.normpath, self.read_only_paths(workspace)))]
+
+    @property
+    def opened_repositories(self) -> list[Path]:
+        """Those of `writable_folders` that are git work trees, and so are protected like one."""
+        return [folder for folder in self.writable_folders if os.path.lexists(folder / ".git")]
 
     def read_only_paths(self, workspace: Workspace) -> list[Path]:
         """What the setting `sandbox.read_only` names."""

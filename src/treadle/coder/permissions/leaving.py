@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 #: Only a line with these words is parsed, which spares most commands the import of the parser.
 _MAY_NEED_SIGN_IN = (
     r"\b(gh|glab|docker|podman)\b|\bgit\b[^\n;&|]*\s(push|pull|fetch|clone|ls-remote|submodule"
-    r"|remote|commit|tag|merge|rebase|cherry-pick|revert|am)\b"
+    r"|remote|commit|tag|merge|rebase|cherry-pick|revert|am|worktree)\b"
 )
 _LEAVES = "This command would run outside the sandbox."
 _IN_TMP = r"(?<![\w.}/-])/tmp/[\w.@+/-]+"

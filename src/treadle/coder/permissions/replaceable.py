@@ -19,7 +19,7 @@ from treadle.coder.permissions.sign_in import GitCall, commands_with_folders
 from treadle.coder.places import data_dir, project_key
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox.git.repository import local_path
-from treadle.guardrails.shell_parse import Command, Script
+from treadle.guardrails.shell_parse import Command, Script, Word
 from treadle.storage import replace_file
 
 FORMAT_VERSION = 1
@@ -28,6 +28,7 @@ _MAX_LINKS = 40
 #: What git, gh and docker look for on PATH.
 _HELPER = r"ssh(-keygen)?|gpg2?|gpgsm|gh|git(-.*)?|docker(-.*)?|sh|bash"
 _STARTS_HELPERS = ("git", "gh", "glab", "docker", "docker-compose", "podman")
+_GIT_STATUS = Command(words=(Word("git"), Word("status")))
 _NAMES_A_PROGRAM = r"--(rece|upl|exe|conf|templ).*"
 _SHORT_FORMS = {"clone": ("-u", "-c"), "rebase": ("-x",), "ls-remote": ("-u",)}
 _COMMIT_HOOKS = r".*commit.*|post-rewrite"
@@ -56,7 +57,8 @@ class Programs:
         for command, folder in self._commands:
             if folder is None and command.program not in ("cd", "pushd", "popd"):
                 return "It cannot be told in which folder it runs."
-            if command.program == "git" and (why := self._git_doubt(command, folder)):
+            git = _GIT_STATUS if command.program in ("gh", "glab") else command  # they run git
+            if git.program == "git" and (why := self._git_doubt(git, folder)):
                 return why
         return None
 
@@ -137,6 +139,8 @@ class Programs:
         foreign = top != root and os.path.lexists(top / ".git") and self._is_writable(str(top))
         if posing or foreign:
             return f"A command can have set up the repository in {call.folder}."
+        if call.subcommand == "rebase" and call.repository.rebase_runs_commands:
+            return "The unfinished rebase has exec lines."
         known = call.values(r"remote\..*\.(push)?url")
         for url in call.urls({}) if call.pushes else ():
             path = local_path(url)

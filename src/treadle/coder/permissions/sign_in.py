@@ -11,6 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from treadle.coder.access import Access
 from treadle.coder.access.programs import inside
 from treadle.coder.project import Workspace
@@ -31,7 +33,7 @@ _MAKES_COMMITS = ("commit", "merge", "rebase", "cherry-pick", "revert", "am", "p
 #: Options whose value is the next word: git's own, and then those of the transfers.
 _VALUED = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env")
 _VALUED_IN_TRANSFERS = (
-    r"-[bojX]|--(branch|origin|depth|deepen|jobs|filter|push-option|reference|strategy(-option)?"
+    r"-[bBojX]|--(branch|origin|depth|deepen|jobs|filter|push-option|reference|strategy(-option)?"
     r"|shallow-\w+|receive-pack|upload-pack|exec|config|template|separate-git-dir|refmap)"
 )
 _REPLACED_FOLDERS = ("/tmp", "/var/tmp", "/run")
@@ -198,6 +200,11 @@ def why_it_must_leave(
         for url in call.urls(added):
             if need := _need_of(url, call, workspace, access, private_tmp):
                 return f"git {call.subcommand} {need}."
+        changes_a_tree = call.operands[:1] in (["add"], ["move"], ["remove"])
+        for path in call.operands[1:2] if call.subcommand == "worktree" and changes_a_tree else ():
+            real = _place(path, call, workspace)
+            if real and not access.may_change(real, workspace):
+                return f"git worktree changes {real}, outside the project."
         if call.signs():
             return f"git {call.subcommand} needs your signing key."
     return None
@@ -206,11 +213,9 @@ def why_it_must_leave(
 def _need_of(
     url: str, call: GitCall, workspace: Workspace, access: Access, private_tmp: bool
 ) -> str | None:
-    if "$" in url:
-        return None
     if (path := local_path(url)) is not None:
-        real = workspace.resolve(os.path.join(call.folder or workspace.cwd, path))
-        if access.may_change(real, workspace) or not os.path.exists(real):
+        real = _place(path, call, workspace)
+        if real is None or access.may_change(real, workspace) or not os.path.exists(real):
             return None
         if call.pushes:
             return f"changes {real}, a repository outside the project"
@@ -225,6 +230,13 @@ def _need_of(
         if parts.hostname and not parts.password and _has_sign_in(parts.hostname, call):
             return f"may need your sign-in for {parts.hostname}"
     return None
+
+
+def _place(path: str, call: GitCall, workspace: Workspace) -> Path | None:
+    """Where a path on git's command line leads, if that can be told."""
+    if "$" in path or call.folder is None:
+        return None
+    return replace(workspace, cwd=call.folder).resolve(path)
 
 
 def _has_sign_in(host: str, call: GitCall) -> bool:

@@ -31,6 +31,10 @@ _RECOVER = (
 )
 #: What recovery needs to find git, its configuration, and the place for what it sets aside.
 _VARIABLES = ("PATH", "HOME", "XDG_", "GIT_CONFIG")
+_UNFINISHED_REBASE = (
+    "An unfinished rebase has exec lines. `git rebase --continue` outside the sandbox would run "
+    "them unconfined."
+)
 
 
 class Refusal(str):
@@ -56,8 +60,10 @@ class Inspection:
         self.reached: list[str] = []  #: the other git folders that were known before the command
         self.configs: list[PrivateConfig] = []
         self._root = root
+        self._variables = {k: v for k, v in os.environ.items() if k.startswith(_VARIABLES)}
         self._history = history
         self._began_ns = 0
+        self._rebase_ran_commands = False
 
     def begin(self, paths: list[str], *, skip: Callable[[str], bool]) -> None:
         """Remember these paths, and those of the other git folders, but for any to `skip`."""
@@ -67,6 +73,7 @@ class Inspection:
         wanted = [path for path in dict.fromkeys(unguarded) if path not in redirections]
         self.watch = Watch(wanted, self.policy, self.watch)
         self._began_ns = time.time_ns()
+        self._rebase_ran_commands = self.repository.rebase_runs_commands
         self._history.versions.update(self.watch.contents(self.policy.agent_settings))
 
     def settle(self) -> list[str]:
@@ -85,6 +92,8 @@ class Inspection:
                 notes.append(f"Git changed {path}. What it grants needs the user's trust again.")
             else:
                 notes.append(_taken_back(self.watch, path))
+        if self.repository.rebase_runs_commands and not self._rebase_ran_commands:
+            notes.append(_UNFINISHED_REBASE)
         return notes
 
     def remove_redirections(self) -> list[str]:
@@ -115,12 +124,11 @@ class Inspection:
 
     def dump(self, *, running: bool) -> bytes:
         """For `recover`. `running` says that a foreground command answers for any change."""
-        variables = {name: text for name, text in os.environ.items() if name.startswith(_VARIABLES)}
         configs = [astuple(private) for private in self.configs]
         folders = (self.repository.own, self.repository.common, self.git_folders, self.reached)
         command = (self.watch.dump(), self._began_ns) if running else None
         facts = (self._root, asdict(self.policy), astuple(self._history), folders, configs, command)
-        return marshal.dumps((variables, facts))
+        return marshal.dumps((self._variables, facts))
 
     def _reached_now(self) -> list[str]:
         return list(filter(self.policy.may_write, self.repository.reached_folders()))

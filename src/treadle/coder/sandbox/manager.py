@@ -158,7 +158,7 @@ class SandboxManager:
                 yield started
             finally:
                 notes += started.take_notes()
-                notes += private_tmp_note(command, instance) if instance else []
+                notes += private_tmp_note(command, folder, instance) if instance else []
                 if link:
                     await link.follow(process)
         if process.exit_code == 0 and any(isinstance(note, Refusal) for note in notes):

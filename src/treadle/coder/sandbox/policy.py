@@ -72,7 +72,8 @@ def policy_for(
     watched += [p for p in protected if p.endswith("/commondir") and not os.path.lexists(p)]
     if not os.path.lexists(git := str(root / ".git")):  # `git init` must be able to make its files
         watched += [path for path in protected if inside(path, [git]) and path not in watched]
-    in_git = [str(path) for path in git_files(root) if path.name.startswith("config")]
+    files = (path for tree in (root, *access.opened_repositories) for path in git_files(tree))
+    in_git = list(dict.fromkeys(str(path) for path in files if path.name.startswith("config")))
     return Policy(
         writable=writable,
         visible=[*repository.local_remotes(), *shown],

@@ -19,7 +19,7 @@ from treadle.coder.sandbox.inspection import History, Inspection, recovery_argv
 from treadle.coder.sandbox.launcher.warden import REDIRECTION
 from treadle.coder.sandbox.layout import Mount
 from treadle.coder.sandbox.mount_guard import MountGuard
-from treadle.coder.sandbox.plain_files import read_plain, replace_plain
+from treadle.coder.sandbox.plain_files import read_plain
 from treadle.coder.sandbox.policy import Policy, policy_for
 from treadle.coder.sandbox.temp_folder import TempFolder
 from treadle.coder.sandbox.watch import Watch
@@ -245,9 +245,9 @@ class Protection:
 
     def _save_state(self) -> None:
         with contextlib.suppress(OSError):  # a cleaner of /tmp has taken the folder
-            replace_plain(
-                self._state_file, self._inspection.dump(running=self._commands > 0), 0o600
-            )
+            with open(draft := f"{self._state_file}.new", "wb", buffering=0) as file:
+                file.write(self._inspection.dump(running=self._commands > 0))
+            os.rename(draft, self._state_file)
 
     def _guarded(self, path: str) -> bool:
         if self._mount_guard:

@@ -71,12 +71,16 @@ class Started:
         return hint(output, self.instance.backend, policy, self.cwd, failed=failed)
 
 
-def private_tmp_note(command: str, instance: SandboxInstance) -> list[str]:
-    """Say so if a command wrote in a folder of /tmp that only looks like one of the user's."""
-    for name in dict.fromkeys(re.findall(r"(?<![\w.}/-])/tmp/([\w.@+-]+)", command)):
-        real = f"/tmp/{name}"
-        private = instance.temp_folder.tmp / name
-        if instance.replaces(real) and os.path.lexists(real) and os.path.lexists(private):
+def private_tmp_note(command: str, cwd: str, instance: SandboxInstance) -> list[str]:
+    """Say so if a command wrote at a place in /tmp that only looks like one of the user's."""
+    for named in dict.fromkeys(re.findall(r"(?<![\w.}/-])(?:/tmp|\.\.)/[\w.@+/-]+", command)):
+        real = os.path.normpath(os.path.join(cwd, named))
+        if not real.startswith("/tmp/") or not instance.replaces(real):
+            continue
+        inner = real.removeprefix("/tmp/")
+        private = instance.temp_folder.tmp / inner
+        meant_the_users = named.startswith("..") or os.path.lexists(f"/tmp/{inner.split('/')[0]}")
+        if meant_the_users and os.path.lexists(private):
             return [
                 f"The sandbox's /tmp is private, so the user's own {real} was not touched. They "
                 f"find the command's at {private}, until the session ends."

@@ -55,10 +55,12 @@ def carry(before: bytes, after: bytes, real: bytes, path: str, root: str) -> Car
     new = git_config.entries(after, root)
     if new is None:
         return Carried(real, ["(it is not a valid configuration)"])
-    changed = [key for key in dict(old) | dict(new) if _values(old, key) != _values(new, key)]
-    kept = [key for key in changed if _is_harmless(key, _values(new, key), path, root)]
-    dropped = [key for key in changed if key not in kept]
-    others = [[entry for entry in side if entry[0] not in kept] for side in (old, new)]
+    keys = dict(old) | dict(new)
+    harmless = {key for key in keys if _is_harmless(key, _values(new, key), path, root)}
+    changed = [key for key in keys if _values(old, key) != _values(new, key)]
+    kept = [key for key in changed if key in harmless]
+    dropped = [key for key in changed if key not in harmless]
+    others = [[entry for entry in side if entry[0] not in harmless] for side in (old, new)]
     if real == before and others[0] == others[1]:  # in the same order too, as the last one wins
         return Carried(after, [])
     with tempfile.TemporaryDirectory() as folder:
@@ -83,8 +85,8 @@ def _or_true(value: str | None) -> str:
 def _is_harmless(key: str, values: list[str | None], path: str, root: str) -> bool:
     texts = list(map(_or_true, values))
     if key == "extensions.worktreeconfig":  # it brings a second file into force
-        second = read_plain(f"{path}.worktree") or b""
-        return path.endswith("/config") and not carry(b"", second, b"", "", root).dropped
+        content = read_plain(second := f"{path}.worktree") or b""
+        return path.endswith("/config") and not carry(b"", content, b"", second, root).dropped
     if re.fullmatch(_HARMLESS_KEY, key):
         return True
     if not texts:  # as when a whole section goes

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from treadle.coder.access import git_config
 from treadle.coder.access.programs import find_program
 from treadle.coder.access.protected import git_folders, submodule_folders
+from treadle.coder.sandbox.plain_files import read_plain
 
 GIT_SECONDS = 60
 MAX_REACHED = 256
@@ -48,9 +49,15 @@ class Repository:
             return None
         return (status.st_ino, status.st_size, status.st_ctime_ns)
 
+    @property
+    def rebase_runs_commands(self) -> bool:
+        """Whether an unfinished rebase has `exec` lines, which run when anyone continues it."""
+        steps = read_plain(f"{self.own}/rebase-merge/git-rebase-todo") or b""
+        return re.search(rb"(?m)^\s*(x|exec)\s", steps) is not None
+
     def settings(self) -> git_config.Entries:
         """Its whole configuration, with the user's."""
-        return [entry for _, entry in git_config.in_force(Path(self.root), self.own, self.common)]
+        return [entry for _, entry in git_config.in_force(self.root, self.own, self.common)]
 
     def git(self, *arguments: str, stdin: bytes = b"") -> bytes | None:
         """The output of a git command that can start no other program. None if it fails."""
@@ -96,7 +103,9 @@ class Repository:
         """The other git folders whose hooks or settings the user's git here may come to use."""
         found = [str(folder) for folder in submodule_folders(Path(self.common))]
         found += map(str, submodule_folders(Path(self.own)) if self.own != self.common else ())
-        found += map(str, Path(self.common).glob("worktrees/*"))
+        with contextlib.suppress(OSError):
+            linked = f"{self.common}/worktrees"
+            found += [f"{linked}/{name}" for name in os.listdir(linked)]
         for repository in self.with_submodules()[1:]:
             found += [repository.own, repository.common]
         for place in self.local_remotes():  # a push runs their hooks
@@ -108,10 +117,10 @@ class Repository:
         """The repositories on this machine that its settings name."""
         urls = (value for key, value in self.settings() if value and re.fullmatch(URL_KEY, key))
         paths = (os.path.join(self.root, path) for path in map(local_path, urls) if path)
-        places = (os.path.realpath(place) for path in paths for place in (path, f"{path}.git"))
+        places = (place for path in dict.fromkeys(paths) for place in (path, f"{path}.git"))
         return [
-            place
-            for place in dict.fromkeys(places)
+            os.path.realpath(place)
+            for place in places
             if os.path.lexists(f"{place}/HEAD") or os.path.lexists(f"{place}/.git")
         ]
 

@@ -7,12 +7,10 @@ import sys
 
 from treadle.supervision import process_tree
 
-from . import wire
+from . import listening, wire
 
 CANNOT_START = 126
 MAX_SERVERS = 64
-_LISTENING = b"0A"
-_IPV4_MAPPED = bytes(10) + b"\xff\xff"
 
 
 def supervise(control: int, output: int, woken: int) -> None:
@@ -82,7 +80,7 @@ def _obey(control: int, groups: list[int]) -> bool:
 
 def _servers() -> list[bytes]:
     """The TCP addresses that the command's processes listen on."""
-    sockets = listening()
+    sockets = listening.sockets()
     found = set()
     for pid in process_tree.descendants() if sockets else ():
         try:
@@ -95,25 +93,3 @@ def _servers() -> list[bytes]:
             except OSError:
                 continue
     return sorted(filter(None, found))
-
-
-def listening() -> dict[str, bytes]:
-    """Each listening socket of this network, by the name that it has in /proc/PID/fd."""
-    return _listening_in("tcp") | _listening_in("tcp6")
-
-
-def _listening_in(table: str) -> dict[str, bytes]:
-    sockets = {}
-    try:
-        with open(f"/proc/self/net/{table}", "rb") as rows:
-            for fields in (row.split() for row in rows):
-                if fields[3] != _LISTENING:
-                    continue
-                host, port = fields[1].split(b":")
-                words = (int(host[i : i + 8], 16) for i in range(0, len(host), 8))
-                packed = b"".join(word.to_bytes(4, sys.byteorder) for word in words)
-                address = packed if len(packed) == 16 else _IPV4_MAPPED + packed
-                sockets[f"socket:[{int(fields[9])}]"] = wire.SERVER.pack(address, int(port, 16))
-    except OSError:
-        pass
-    return sockets

@@ -2,16 +2,30 @@
 
 import contextlib
 import functools
+import os
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
-from treadle.coder.sandbox.launcher import supervisor, wire
+from treadle.coder.access.protected import git_folders
+from treadle.coder.sandbox.launcher import listening, wire
 from treadle.coder.sandbox.network.sockets import LOOPBACK, Listener, Loopback, Stream, relay
+from treadle.coder.sandbox.plain_files import read_plain
 from treadle.coder.sandbox.process import Server
 
 #: Variables whose loopback URL is a service that a command will use, rather than start.
 _SERVICE_VARIABLE = r"(?i)index|registr|goproxy|mirror|repo|database|redis|_dsn"
-_LOOPBACK_URL = r"\w://(?:[^\s/@]*@)?(?:localhost|127\.0\.0\.1|\[::1\]):(\d{1,5})\b"
+#: Files that name registries, in a project or in the home directory.
+_SERVICE_FILES = (
+    ".cargo/config.toml",
+    ".config/go/env",
+    ".config/pip/pip.conf",
+    ".config/uv/uv.toml",
+    ".m2/settings.xml",
+    ".npmrc",
+    "uv.toml",
+)
+_LOOPBACK_URL = r"\w://(?:[^\s/@]{0,512}@)?(?:localhost|127\.0\.0\.1|\[::1\]):(\d{1,5})\b"
 _ANY_ADDRESS = ("0.0.0.0", "::")
 
 
@@ -66,10 +80,13 @@ def by_port(servers: Iterable[Server]) -> dict[int, list[str]]:
 
 def users_ports() -> set[int]:
     """The ports that servers listen on outside the sandbox. It reads /proc, so use a thread."""
-    return {wire.SERVER.unpack(server)[1] for server in supervisor.listening().values()}
+    return {wire.SERVER.unpack(server)[1] for server in listening.sockets().values()}
 
 
-def named_ports(command: str, environment: Mapping[str, str]) -> set[int]:
-    """The ports of the loopback URLs in a command line, and in its variables for services."""
-    values = [text for name, text in environment.items() if re.search(_SERVICE_VARIABLE, name)]
-    return {int(port) for text in (command, *values) for port in re.findall(_LOOPBACK_URL, text)}
+def named_ports(command: str, environment: Mapping[str, str], root: Path) -> set[int]:
+    """The ports of the loopback URLs that a command is likely to use. It reads the disk."""
+    texts = [text for name, text in environment.items() if re.search(_SERVICE_VARIABLE, name)]
+    files = [f"{folder}/{name}" for folder in (root, Path.home()) for name in _SERVICE_FILES]
+    for file in filter(os.path.isfile, [*files, f"{git_folders(root)[1]}/config"]):
+        texts.append((read_plain(os.path.realpath(file)) or b"").decode(errors="replace"))
+    return {int(port) for text in (command, *texts) for port in re.findall(_LOOPBACK_URL, text)}

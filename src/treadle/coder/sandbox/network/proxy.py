@@ -183,7 +183,7 @@ def proxy_variables(port: int, environment: dict[str, str]) -> dict[str, str]:
     url = f"http://127.0.0.1:{port}"
     # Not a socks5:// URL, at which some clients fail even before they make a request.
     standard = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
-    standard["no_proxy"] = "localhost,127.0.0.1,::1,0.0.0.0"
+    standard["no_proxy"] = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
     variables = standard | {name.upper(): value for name, value in standard.items()}
     variables |= {"YARN_HTTP_PROXY": url, "YARN_HTTPS_PROXY": url, "NODE_USE_ENV_PROXY": "1"}
     own = r"(npm_config_(https_)?|pip_|cargo_http_)proxy"

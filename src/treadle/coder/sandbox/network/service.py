@@ -150,7 +150,7 @@ class Link:
             await self._offer_named_ports(environment)
         for port in [*PROXY_PORTS, 0] if self.loopback.is_private else [0]:
             try:
-                listener = await self.loopback.listen(port, handle)
+                listener = await self.loopback.listen(port, handle, ["127.0.0.1"])
             except OSError as error:
                 if error.errno != errno.EADDRINUSE or not port:
                     raise
@@ -241,7 +241,7 @@ class Link:
 
     async def _offer_named_ports(self, environment: dict[str, str]) -> None:
         """Let a URL of one of the user's own servers ask, where it would just be refused."""
-        named = ports.named_ports(self._command, environment)
+        named = ports.named_ports(self._command, environment, self.root)
         for port in named & await self._network.users_ports() if named else ():
             with contextlib.suppress(OSError):  # it is open already, or a job has the port
                 handle = functools.partial(self._serve_local_port, port)
@@ -273,4 +273,4 @@ class Link:
 def _is_loopback(host: str) -> bool:
     with contextlib.suppress(ValueError):
         return str(ip_address(host)) in ("127.0.0.1", "::1")
-    return host == LOCALHOST
+    return host == LOCALHOST or host.endswith(f".{LOCALHOST}")

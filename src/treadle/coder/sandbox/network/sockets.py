@@ -43,14 +43,16 @@ class Loopback:
             return await asyncio.open_connection(sock=made)
         raise failures[0]
 
-    async def listen(self, port: int, handle: Handler) -> "Listener":
+    async def listen(
+        self, port: int, handle: Handler, hosts: Sequence[str] = LOOPBACK
+    ) -> "Listener":
         """Listen on IPv4 and, where it exists, IPv6. Port 0 takes a free one.
 
         Raises `OSError` if either is in use, since `localhost` may mean either.
         """
         bound: list[socket.socket] = []
         with contextlib.ExitStack() as stack:
-            for host in LOOPBACK:
+            for host in hosts:
                 try:
                     made = stack.enter_context(await self._socket(host))
                     made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
