@@ -8,7 +8,7 @@ import PIL.ImageOps
 
 from treadle.errors import TreadleError
 
-__all__ = ["ImageError", "measure", "scale"]
+__all__ = ["MAX_IMAGE_BYTES", "ImageError", "measure", "scale"]
 
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB in base64
 MAX_PIXELS = 150_000_000  # decoding more would take gigabytes

@@ -8,6 +8,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+__all__ = ["lazy_exports"]
+
 
 def lazy_exports(package: str, /, **modules: list[str]) -> "Callable[[str], object]":
     """A module `__getattr__` for `package`. Each keyword is a submodule, with its names."""

@@ -4,6 +4,8 @@ import asyncio
 import signal
 from collections.abc import Callable
 
+__all__ = ["on_stop_signals"]
+
 
 def on_stop_signals(stop: Callable[[], object]) -> None:
     """Call `stop` in the running loop on SIGINT, SIGTERM, and SIGHUP unless under nohup."""

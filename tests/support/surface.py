@@ -22,7 +22,6 @@ from treadle.coder.config.schema import Written
 from treadle.llm import Event
 
 PINNED = ROOT / "tests/public_surface.txt"
-PRIVATE = ("cli",)
 
 
 def surface():
@@ -31,12 +30,11 @@ def surface():
 
 
 def public_modules():
-    top = [m.name for m in pkgutil.iter_modules(treadle.__path__, "treadle.")]
-    inner = [
-        m.name for m in pkgutil.iter_modules(treadle.coder.__path__, "treadle.coder.") if m.ispkg
-    ]
-    names = ["treadle", "treadle.runner.events", *top, *inner]
-    return [name for name in names if name.removeprefix("treadle.") not in PRIVATE]
+    """Those that have `__all__`."""
+    source = ROOT / "src"
+    files = [f for f in source.rglob("*.py") if re.search(r"(?m)^__all__ =", f.read_text())]
+    names = (".".join(file.relative_to(source).with_suffix("").parts) for file in files)
+    return sorted(name.removesuffix(".__init__") for name in names)
 
 
 def exports():

@@ -14,10 +14,8 @@ from treadle import __version__
 from treadle.acp import settings, sign_in
 from treadle.acp.content import ContentBlock
 from treadle.acp.thread import Thread
-from treadle.coder.models import NoModelError
-from treadle.coder.options import Options
+from treadle.coder import NoModelError, Options, Project
 from treadle.coder.places import project_root
-from treadle.coder.project import Project
 from treadle.coder.store import list_sessions
 from treadle.errors import ConfigError, TreadleError
 from treadle.llm import Json, ProviderError

@@ -5,7 +5,7 @@ from typing import Any
 
 from acp import schema
 
-from treadle.coder.project import Workspace
+from treadle.coder import Workspace
 from treadle.llm import Json
 from treadle.llm.text import escape_controls, strip_controls
 from treadle.session.words import one_line

@@ -7,10 +7,8 @@ from urllib.parse import unquote, urlsplit
 
 from acp import schema
 
-from treadle.coder.files import Files
-from treadle.coder.files.images import load_image
-from treadle.coder.files.mentions import MAX_MENTIONS, mention_of
-from treadle.coder.session import CodingSession
+from treadle.coder import CodingSession
+from treadle.coder.files import MAX_MENTIONS, Files, load_image, mention_of
 from treadle.errors import ConfigError
 from treadle.llm import Block, Image, Text
 from treadle.llm.text import clip

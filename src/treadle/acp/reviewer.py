@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from treadle.acp import calls
 from treadle.acp.outbox import Outbox
 from treadle.acp.updates import Updates
-from treadle.coder.session import CodingSession
+from treadle.coder import CodingSession
 from treadle.llm.text import escape_controls
 from treadle.review import Review, Reviewer, ReviewRequest
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from acp import schema
 
-from treadle.coder.commands.general import MODES
-from treadle.coder.commands.model import EFFORTS
-from treadle.coder.session import CodingSession
+from treadle.coder import CodingSession
+from treadle.coder.commands import EFFORTS, MODES
 from treadle.errors import ConfigError
 
 

@@ -10,7 +10,7 @@ import acp
 from acp.connection import StreamDirection, StreamEvent
 
 from treadle.acp.agent import Agent
-from treadle.coder.options import Options
+from treadle.coder import Options
 from treadle.errors import ConfigError
 from treadle.signals import on_stop_signals
 

@@ -13,13 +13,16 @@ from treadle.acp.content import ContentBlock, attachments_of, paths_of, words_of
 from treadle.acp.outbox import Outbox
 from treadle.acp.reviewer import EditorReviewer
 from treadle.acp.updates import EDITORS_OWN, Updates
-from treadle.coder.assembly import open_session
-from treadle.coder.command import Answer
-from treadle.coder.options import Options
-from treadle.coder.project import Project
-from treadle.coder.session import CodingSession, SessionBusyError
+from treadle.coder import (
+    Answer,
+    CodingSession,
+    Options,
+    Project,
+    SessionBusyError,
+    Turn,
+    open_session,
+)
 from treadle.coder.store import Store
-from treadle.coder.turn import Turn
 from treadle.errors import ConfigError, TreadleError
 from treadle.llm import Event, ProviderError
 from treadle.runner import Result

@@ -8,11 +8,10 @@ from acp import schema
 from msgspec import Struct
 
 from treadle.acp import calls, settings
-from treadle.coder.session import CodingSession, SessionChanged
+from treadle.coder import CodingSession, SessionChanged
 from treadle.coder.todo import SECTION as TODO
-from treadle.coder.until.checked_turn import AttemptEnd
-from treadle.llm import Event, Image, Json, Message, Text, Thinking, ToolResult, ToolUse
-from treadle.llm.messages import new_id
+from treadle.coder.until import AttemptEnd
+from treadle.llm import Event, Image, Json, Message, Text, Thinking, ToolResult, ToolUse, new_id
 from treadle.llm.text import strip_controls
 from treadle.runner import events
 from treadle.tools import CallView

@@ -17,9 +17,9 @@ from treadle.bench.repository import history_of, read_git
 from treadle.bench.results import save
 from treadle.bench.trial import Job, Outcome, run_trial
 from treadle.coder.places import data_dir, project_key
-from treadle.coder.worktrees.git import GitError
+from treadle.coder.worktrees import GitError
 from treadle.errors import ConfigError, TreadleError
-from treadle.guardrails.edits import is_test_file
+from treadle.guardrails import is_test_file
 from treadle.llm import Json
 
 FORMAT_VERSION = 1

@@ -19,8 +19,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 import treadle
 from treadle.coder.store import export_session
-from treadle.llm import Effort
-from treadle.llm.presets import PRESETS
+from treadle.llm import PRESETS, Effort
 from treadle.session import Transcript
 
 HOME = "/installed-agent/treadle"

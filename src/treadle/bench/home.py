@@ -10,10 +10,10 @@ from treadle.bench.repository import history_of
 from treadle.bench.slots import Slot
 from treadle.bench.task import BUILT_IN
 from treadle.bench.wire import HIDDEN
-from treadle.coder.access.credentials import credential_paths
+from treadle.coder.access import credential_paths
 from treadle.coder.config import Settings
 from treadle.coder.places import data_dir
-from treadle.coder.sandbox import keys
+from treadle.coder.sandbox import blank_in_proc, key_variables
 from treadle.llm.text import to_json
 
 _PERSONAL_VARIABLES = (
@@ -57,8 +57,8 @@ async def furnish(slot: Slot, hidden: list[str], settings: Settings) -> dict[str
 
 
 def _environment(home: Path, settings: Settings) -> dict[str, str]:
-    secret = keys.key_variables(settings)
-    keys.blank_in_proc(secret)
+    secret = key_variables(settings)
+    blank_in_proc(secret)
     kept = {
         name: value
         for name, value in os.environ.items()

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from treadle.bench.task import Task, write_files
-from treadle.coder.worktrees.git import GitError, run_git
+from treadle.coder.worktrees import GitError, run_git
 
 GIT_SECONDS = 1800
 _git = functools.partial(run_git, timeout=GIT_SECONDS)

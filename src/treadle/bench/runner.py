@@ -9,7 +9,7 @@ from treadle.bench.plan import Key, Suite
 from treadle.bench.results import Results
 from treadle.bench.task import Task
 from treadle.bench.trial import Job, Outcome, run_trial
-from treadle.llm.provider import ErrorKind
+from treadle.llm import ErrorKind
 
 #: Carries out a trial, here or elsewhere. If it raises, the whole run ends.
 Execute = Callable[[Key, Job], Awaitable[Outcome]]

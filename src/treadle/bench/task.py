@@ -8,8 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from treadle.coder.config.document import Document, nearest
-from treadle.coder.config.layer import present
+from treadle.coder.config import Document, nearest, present
 from treadle.errors import ConfigError
 
 BUILT_IN = Path(__file__).with_name("tasks")

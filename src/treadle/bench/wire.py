@@ -7,8 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from treadle.bench.task import Step
-from treadle.llm import Effort, ModelInfo, Reply, Request
-from treadle.llm.provider import ErrorKind
+from treadle.llm import Effort, ErrorKind, ModelInfo, Reply, Request
 from treadle.llm.text import to_json
 from treadle.tools import Limits
 

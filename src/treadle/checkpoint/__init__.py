@@ -1,6 +1,6 @@
 """Run snapshots that another process can go on from."""
 
-from treadle.checkpoint.leases import holding
+from treadle.checkpoint.leases import holding, require_new
 from treadle.checkpoint.sqlite import MemoryStore, SQLiteStore
 from treadle.checkpoint.types import (
     Checkpoint,
@@ -10,6 +10,7 @@ from treadle.checkpoint.types import (
     LeaseLostError,
     RunClaimedError,
     RunNotFoundError,
+    Status,
     Store,
 )
 from treadle.lazy import lazy_exports
@@ -31,6 +32,8 @@ __all__ = [
     "RunClaimedError",
     "RunNotFoundError",
     "SQLiteStore",
+    "Status",
     "Store",
     "holding",
+    "require_new",
 ]

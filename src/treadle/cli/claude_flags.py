@@ -249,6 +249,6 @@ def _is_another_value(flag: str, word: str) -> bool:
 def _text_of(path: str | None) -> str | None:
     if path is None:
         return None
-    from treadle.coder.frontmatter import decode_text
+    from treadle.coder import decode_text
 
     return decode_text(Path(path).read_bytes()).strip()

@@ -11,9 +11,8 @@ import click
 
 from treadle import __version__
 from treadle.cli.launch import run_async
-from treadle.coder import CodingSession, Options, open_session
+from treadle.coder import CodingSession, Options, SessionModels, open_session
 from treadle.coder.config import load_settings
-from treadle.coder.models import SessionModels
 from treadle.coder.places import config_dir, data_dir
 from treadle.errors import TreadleError, describe_error
 from treadle.llm import discover
@@ -34,7 +33,7 @@ def doctor(live: bool, model: str | None, yes: bool) -> None:
 
 def _check_live(model: str | None, *, ask: bool) -> None:
     """Only the report goes to standard output. The exit status is 1 if a check failed."""
-    from treadle.llm.live_check import EXPECTED_USAGE, LiveCheck
+    from treadle.llm import EXPECTED_USAGE, LiveCheck
 
     settings = load_settings(Path.cwd())
     models = SessionModels(settings)

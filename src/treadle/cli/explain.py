@@ -8,7 +8,7 @@ from treadle.cli.root import MODES
 from treadle.llm.text import escape_controls
 
 if TYPE_CHECKING:
-    from treadle.coder.config.rules import Rule
+    from treadle.coder.config import Rule
     from treadle.tools import Tool
 
 
@@ -29,7 +29,7 @@ def explain(tool: str, subject: str | None, unsandboxed: bool, **chosen: Any) ->
     treadle explain mcp__docs__search
     """
     from treadle.cli.launch import run_async
-    from treadle.coder.config.rules import parse_rule
+    from treadle.coder.config import parse_rule
 
     named = parse_rule(tool, "deny", "TOOL")
     if named.pattern or "*" in tool:

@@ -10,8 +10,7 @@ import click
 
 from treadle.browser import open_browser
 from treadle.coder.config import load_settings
-from treadle.llm import chatgpt_login
-from treadle.llm.presets import PRESETS
+from treadle.llm import PRESETS, chatgpt_login
 
 
 class _Lines:

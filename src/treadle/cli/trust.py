@@ -17,15 +17,16 @@ def trust(yes: bool, show: bool, revoke: bool) -> int:
 
     Trust holds until that, or a script of the project that it names, changes.
     """
-    from treadle.coder.config import trusting
+    from treadle.coder.config import revoke_trust, trust_request
+    from treadle.coder.config import trust as give_trust
 
     if yes + show + revoke > 1:
         raise click.UsageError("Give one of --yes, --show and --revoke.")
     cwd = Path.cwd()
     if revoke:
-        click.echo("Trust is revoked." if trusting.revoke_trust(cwd) else "It was not trusted.")
+        click.echo("Trust is revoked." if revoke_trust(cwd) else "It was not trusted.")
         return 0
-    request = trusting.trust_request(cwd)
+    request = trust_request(cwd)
     click.echo("This project is trusted as it is." if request.settled else request.question)
     if request.settled or show:
         return 0
@@ -33,7 +34,7 @@ def trust(yes: bool, show: bool, revoke: bool) -> int:
     if not yes and not agrees("Trust this project?", otherwise):
         click.echo("Not trusted.")
         return 1
-    trusting.trust(cwd, request)
+    give_trust(cwd, request)
     click.echo("Trusted.")
     return 0
 

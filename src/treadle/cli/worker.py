@@ -61,7 +61,7 @@ def _load(app: str) -> Mapping[str, Any]:
 
 def _forget_cluster_secrets() -> None:
     """With the store's URL or Temporal's key, an agent's command could reach every other job."""
-    from treadle.coder.sandbox.keys import blank_in_proc
+    from treadle.coder.sandbox import blank_in_proc
 
     names = frozenset(n for n in os.environ if n == "TREADLE_STORE" or n.startswith("TEMPORAL_"))
     for name in names:

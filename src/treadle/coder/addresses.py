@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from treadle.errors import TreadleError
-from treadle.tools.threads import in_thread
+from treadle.tools import in_thread
 
 LOOKUP_SECONDS = 10
 Address = IPv4Address | IPv6Address

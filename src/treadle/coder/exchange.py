@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from treadle.coder.session import CodingSession
 from treadle.llm import Block, Message
-from treadle.runner.batch import close_batch
+from treadle.runner import close_batch
 from treadle.runner.events import AssistantMessage, UserMessage
 
 

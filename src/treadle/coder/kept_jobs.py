@@ -2,7 +2,7 @@
 
 from contextlib import AsyncExitStack
 
-from treadle.coder.tasks import Task
+from treadle.spawn import Task
 
 
 class KeptJobs:

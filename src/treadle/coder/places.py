@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+__all__ = ["cache_dir", "config_dir", "data_dir", "project_key", "project_root"]
+
 
 def config_dir() -> Path:
     return _xdg("XDG_CONFIG_HOME", ".config")

@@ -19,8 +19,7 @@ from treadle.coder.project import Project, Workspace
 from treadle.coder.tasks import Tasks
 from treadle.coder.turn import Proceed, Turn, TurnWrapper
 from treadle.errors import ConfigError, TreadleError, describe_error
-from treadle.llm import Block, Conversation, Effort, Event, Notice, Provider, Text, Usage
-from treadle.llm.messages import new_id
+from treadle.llm import Block, Conversation, Effort, Event, Notice, Provider, Text, Usage, new_id
 from treadle.review import Reviewer
 from treadle.runner import CancelHandle, Inbox, Prompt, Result, Runner, RunOptions, Steering
 from treadle.runner.events import Done, RunStart, UsageReport

@@ -6,10 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from treadle.spawn.tasks import Task, TaskState, find_task, list_tasks, task_tools
+from treadle.spawn import Task, find_task, list_tasks, task_tools
 from treadle.tools import Tool
-
-__all__ = ["Task", "TaskState", "Tasks", "on_behalf_of"]
 
 MAX_FINISHED = 100
 

@@ -9,15 +9,21 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from treadle.checkpoint import CheckpointError, LeaseLostError, RunNotFoundError, Store, holding
-from treadle.checkpoint.leases import require_new
+from treadle.checkpoint import (
+    CheckpointError,
+    LeaseLostError,
+    RunNotFoundError,
+    Store,
+    holding,
+    require_new,
+)
 from treadle.durable import flow
 from treadle.durable.connection import TIMEOUT, asking, connect_client, open_store
 from treadle.durable.job import FILES, RECORD, Job, check_id, list_jobs, load_job, save_job
 from treadle.errors import ConfigError, needs_extra
-from treadle.llm.messages import new_id
+from treadle.llm import new_id
 from treadle.review import Review
-from treadle.tools.shape import as_json
+from treadle.tools import as_json
 
 with needs_extra("temporal"):
     from temporalio.api.enums.v1 import TaskQueueType

@@ -13,7 +13,7 @@ from treadle.errors import ConfigError
 from treadle.llm.text import to_json
 from treadle.review import ReviewRequest
 from treadle.runner import Checkpointed, Runner
-from treadle.tools.shape import as_json
+from treadle.tools import as_json
 from treadle.workflow import Workflow
 
 Function = Callable[[Any], Awaitable[Any]]

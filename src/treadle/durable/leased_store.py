@@ -9,9 +9,9 @@ from treadle.checkpoint import (
     Lease,
     LeaseLostError,
     RunNotFoundError,
+    Status,
     Store,
 )
-from treadle.checkpoint.types import Status
 from treadle.review import Review
 
 T = TypeVar("T")

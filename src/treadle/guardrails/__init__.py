@@ -4,7 +4,7 @@ from treadle.lazy import lazy_exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from treadle.guardrails.edits import OverwriteWarning, ProtectTests
+    from treadle.guardrails.edits import OverwriteWarning, ProtectTests, is_test_file
     from treadle.guardrails.fan_out import FanOut
     from treadle.guardrails.gates import EmptyReply, OpenTodos, WrittenCall
     from treadle.guardrails.repair import ArgumentRepair
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 else:
     __getattr__ = lazy_exports(
         __name__,
-        edits=["OverwriteWarning", "ProtectTests"],
+        edits=["OverwriteWarning", "ProtectTests", "is_test_file"],
         fan_out=["FanOut"],
         gates=["EmptyReply", "OpenTodos", "WrittenCall"],
         repair=["ArgumentRepair"],
@@ -38,4 +38,5 @@ __all__ = [
     "UncheckedWork",
     "Verifier",
     "WrittenCall",
+    "is_test_file",
 ]

@@ -5,8 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from treadle.coder import CodingSession, Options, Project, open_session
-from treadle.coder.turn import Turn
+from treadle.coder import CodingSession, Options, Project, Turn, open_session
 from treadle.errors import TreadleError, describe_error
 from treadle.headless.printer import Printer
 from treadle.headless.reviewer import Unattended

@@ -3,7 +3,7 @@
 import re
 import sys
 
-from treadle.coder.undo.report import FilesChanged
+from treadle.coder.undo import FilesChanged
 from treadle.llm.text import escape_controls, strip_controls, to_json
 from treadle.runner import events
 

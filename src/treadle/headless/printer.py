@@ -6,8 +6,7 @@ from typing import Literal
 
 from treadle.coder import CodingSession
 from treadle.headless.output import write_json, write_text
-from treadle.llm import Event
-from treadle.llm.messages import new_id
+from treadle.llm import Event, new_id
 from treadle.runner.events import Done, RunStart
 
 

@@ -27,6 +27,8 @@ from treadle.llm.provider import ProviderError
 from treadle.llm.text import clip, strip_controls
 from treadle.storage import newer_format, replace_file
 
+__all__ = ["PASTE_ADVICE", "PORT", "login", "logout"]
+
 ISSUER = "https://auth.openai.com"
 API = "https://api.openai.com/v1"
 ORIGINATOR = "treadle"

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import msgspec
 
+__all__ = ["clip", "escape_controls", "escape_surrogates", "strip_controls", "to_json"]
+
 _ESCAPE_SEQUENCE = (
     r"\x1b\[[0-?]*[ -/]*[@-~]"  # CSI: colours and cursor movement
     r"|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # OSC and other strings: titles, the clipboard

@@ -1,6 +1,6 @@
 """Run an agent again and again, until a goal holds."""
 
-from treadle.pursue.command import CommandGoal
+from treadle.pursue.command import CommandGoal, judge_exit
 from treadle.pursue.goal import Done, Goal, Judgement, PredicateGoal, Retry
 from treadle.pursue.outcome import Attempt, Outcome, Report, Status
 from treadle.pursue.pursuit import pursue
@@ -16,5 +16,6 @@ __all__ = [
     "Report",
     "Retry",
     "Status",
+    "judge_exit",
     "pursue",
 ]

@@ -28,11 +28,15 @@ from treadle.runner.seams import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from treadle.runner.batch import close_batch
     from treadle.runner.chat import Chat, ChatState, server_sent_events
     from treadle.runner.checkpointed import Checkpointed
 else:
     __getattr__ = lazy_exports(
-        __name__, chat=["Chat", "ChatState", "server_sent_events"], checkpointed=["Checkpointed"]
+        __name__,
+        batch=["close_batch"],
+        chat=["Chat", "ChatState", "server_sent_events"],
+        checkpointed=["Checkpointed"],
     )
 
 __all__ = [
@@ -64,6 +68,7 @@ __all__ = [
     "Trigger",
     "Verdict",
     "ask_reviewer",
+    "close_batch",
     "dispatch_call",
     "events",
     "guarded",

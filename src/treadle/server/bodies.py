@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from treadle.coder.command import Choice
+from treadle.coder import Choice
 from treadle.coder.config import Mode
-from treadle.coder.tasks import TaskState
 from treadle.llm import Effort, Message, Usage
 from treadle.review import ReviewRequest
-from treadle.tools.context import Reason
+from treadle.spawn import TaskState
+from treadle.tools import Reason
 
 MAX_IMAGES = 20
 

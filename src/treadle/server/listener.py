@@ -17,8 +17,7 @@ import uvicorn
 from msgspec import Struct
 
 from treadle.browser import open_browser
-from treadle.coder.options import Options
-from treadle.coder.project import Project
+from treadle.coder import Options, Project
 from treadle.errors import ConfigError, TreadleError
 from treadle.server.app import create_app
 from treadle.server.connections import BoundedConnection, max_connections, raise_file_limit

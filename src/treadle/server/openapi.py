@@ -9,12 +9,11 @@ from typing import Any
 import msgspec
 
 from treadle import __version__
+from treadle.coder import FooterChanged, SessionChanged
 from treadle.coder.best_of import RaceChanged
 from treadle.coder.follow_ups import QueueChanged
-from treadle.coder.session import FooterChanged, SessionChanged
-from treadle.coder.undo import FilesChanged
-from treadle.coder.undo.report import FilesRestored
-from treadle.coder.until.checked_turn import AttemptEnd
+from treadle.coder.undo import FilesChanged, FilesRestored
+from treadle.coder.until import AttemptEnd
 from treadle.llm import Event, Json
 from treadle.runner import events
 from treadle.server.bodies import Position

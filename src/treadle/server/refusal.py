@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from starlette.responses import Response
 
-from treadle.coder.session import SessionBusyError
+from treadle.coder import SessionBusyError
 from treadle.errors import ConfigError, TreadleError, describe_error
 from treadle.llm.text import to_json
 

@@ -4,11 +4,8 @@ import asyncio
 
 from msgspec.structs import replace
 
-from treadle.coder.assembly import open_session
-from treadle.coder.config.rules import flag_rules
-from treadle.coder.models import SessionModels
-from treadle.coder.options import Options
-from treadle.coder.project import Project
+from treadle.coder import Options, Project, SessionModels, open_session
+from treadle.coder.config import flag_rules
 from treadle.coder.store import find_session, list_sessions
 from treadle.server.connections import file_limit, has_files_for_a_session
 from treadle.server.loaded import LoadedSession

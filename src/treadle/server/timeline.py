@@ -17,9 +17,8 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from treadle.coder.undo import FilesChanged
-from treadle.coder.undo.report import FilesRestored
-from treadle.coder.until.checked_turn import AttemptEnd
+from treadle.coder.undo import FilesChanged, FilesRestored
+from treadle.coder.until import AttemptEnd
 from treadle.llm import Event, Image, Json, Message, Text, Thinking, ToolResult, ToolUse
 from treadle.llm.text import to_json
 from treadle.runner import events

@@ -11,10 +11,8 @@ from treadle.coder.best_of import RaceChanged
 from treadle.coder.parallel import Presence, current_branch
 from treadle.coder.shell import Job
 from treadle.coder.store import SessionInfo, Store, read_card
-from treadle.coder.tasks import Task
-from treadle.coder.undo import FilesChanged
-from treadle.coder.undo.report import FilesRestored
-from treadle.coder.until.checked_turn import AttemptEnd
+from treadle.coder.undo import FilesChanged, FilesRestored
+from treadle.coder.until import AttemptEnd
 from treadle.llm import Event, Notice
 from treadle.review import ReviewRequest
 from treadle.runner import events
@@ -25,6 +23,7 @@ from treadle.server.summary import STATUSES, Status, Summary
 from treadle.server.timeline import Timeline
 from treadle.server.waiting import WaitingMessages
 from treadle.session.words import one_line, own_words
+from treadle.spawn import Task
 
 MAX_KEYS = 200
 MAX_ADDRESSES = 5

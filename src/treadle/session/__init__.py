@@ -6,7 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from treadle.session.atif import to_atif
     from treadle.session.file import SessionFile
-    from treadle.session.log import SessionLockedError
+    from treadle.session.log import Log, SessionLockedError, explained
     from treadle.session.markdown import to_markdown
     from treadle.session.transcript import Transcript
 else:
@@ -14,9 +14,17 @@ else:
         __name__,
         atif=["to_atif"],
         file=["SessionFile"],
-        log=["SessionLockedError"],
+        log=["Log", "SessionLockedError", "explained"],
         markdown=["to_markdown"],
         transcript=["Transcript"],
     )
 
-__all__ = ["SessionFile", "SessionLockedError", "Transcript", "to_atif", "to_markdown"]
+__all__ = [
+    "Log",
+    "SessionFile",
+    "SessionLockedError",
+    "Transcript",
+    "explained",
+    "to_atif",
+    "to_markdown",
+]

@@ -9,6 +9,20 @@ from treadle.llm.messages import Json, Message, ToolResult, ToolSpec
 from treadle.llm.text import to_json
 from treadle.llm.usage import Usage
 
+__all__ = [
+    "FORMAT_VERSION",
+    "Context",
+    "Entry",
+    "Finished",
+    "Header",
+    "Record",
+    "Rewind",
+    "Setup",
+    "Spent",
+    "Started",
+    "State",
+]
+
 FORMAT_VERSION = 1
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from treadle.llm.messages import Message, Text, ToolUse
 from treadle.llm.text import strip_controls, to_json
 
+__all__ = ["arguments_as_text", "one_line", "own_words"]
+
 LINE_LENGTH = 80
 
 

@@ -5,6 +5,16 @@ import signal
 import sys
 import time
 
+__all__ = [
+    "become_supervisor",
+    "descendants",
+    "end_descendants",
+    "reap",
+    "restore_signals",
+    "send",
+    "watch_children",
+]
+
 GRACE_SECONDS = 1.0
 #: Signals that a careless `kill` or `pkill` sends, and which must not end a supervisor.
 IGNORED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)

@@ -9,8 +9,16 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 from rich.text import Text
 
-from treadle.coder import CodingSession, Options, Project, config, open_session, setup
-from treadle.coder.command import Answer, Choice
+from treadle.coder import (
+    Answer,
+    Choice,
+    CodingSession,
+    Options,
+    Project,
+    config,
+    open_session,
+    setup,
+)
 from treadle.coder.store import Store, session_choices
 from treadle.coder.worktrees import worktrees_of
 from treadle.errors import ConfigError, TreadleError, describe_error

@@ -9,13 +9,17 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from treadle import llm
-from treadle.coder import CodingSession
-from treadle.coder.command import Answer, Command, split_command
+from treadle.coder import (
+    Answer,
+    CodingSession,
+    Command,
+    NoModelError,
+    SessionChanged,
+    Turn,
+    split_command,
+)
 from treadle.coder.follow_ups import FollowUps
-from treadle.coder.models import NoModelError
 from treadle.coder.parallel import Presence
-from treadle.coder.session import SessionChanged
-from treadle.coder.turn import Turn
 from treadle.errors import TreadleError, describe_error
 from treadle.runner import events
 from treadle.tui import messages

@@ -5,7 +5,7 @@ import time
 from msgspec import Struct, field
 from rich.text import Text
 
-from treadle.coder.tasks import Tasks
+from treadle.coder import Tasks
 from treadle.llm import Event
 from treadle.runner import events
 from treadle.session.words import own_words

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from treadle.coder import CodingSession
-from treadle.coder.command import Choice, split_command
-from treadle.coder.files.mentions import mention_of
+from treadle.coder import Choice, CodingSession, split_command
+from treadle.coder.files import mention_of
 from treadle.errors import TreadleError, describe_error
 from treadle.tui.completion import Completion
 from treadle.tui.dialogs import Picker

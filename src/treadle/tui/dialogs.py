@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from rich.cells import cell_len
 from rich.text import Text
 
-from treadle.coder.command import Choice
+from treadle.coder import Choice
 from treadle.tui.display import Dialog, Display, spinner
 from treadle.tui.editor import Editor
 from treadle.tui.external_editor import edit_outside

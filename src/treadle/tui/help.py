@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from rich.text import Text
 
-from treadle.coder.command import Command
+from treadle.coder import Command
 from treadle.tui.lines import INDENT, Rows, columns, fit, indent, one_line, row
 
 KEYS = (

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from rich.text import Text
 
-from treadle.coder.command import Choice
+from treadle.coder import Choice
 from treadle.coder.plans import approve_in_fresh_context
 from treadle.llm import Json
 from treadle.llm.text import escape_controls

@@ -8,14 +8,11 @@ from msgspec.structs import replace
 
 from treadle import llm
 from treadle.browser import open_browser
-from treadle.coder import setup
-from treadle.coder.command import Choice
+from treadle.coder import Choice, setup
 from treadle.coder.config import Settings
 from treadle.coder.setup import Connection
 from treadle.errors import TreadleError
-from treadle.llm import chatgpt_login
-from treadle.llm.config import WireType
-from treadle.llm.presets import PRESETS
+from treadle.llm import PRESETS, WireType, chatgpt_login
 from treadle.tui import messages
 from treadle.tui.dialogs import Picker, Question, Waiting, paragraph
 from treadle.tui.display import Display

@@ -3,8 +3,15 @@
 from treadle.coder.access.service import Access
 from treadle.coder.config.rules import flag_rules
 from treadle.coder.session import CodingSession
+from treadle.lazy import lazy_exports
 
-__all__ = ["Access", "install"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from treadle.coder.access.credentials import credential_paths
+else:
+    __getattr__ = lazy_exports(__name__, credentials=["credential_paths"])
+
+__all__ = ["Access", "credential_paths", "install"]
 
 
 async def install(session: CodingSession) -> None:

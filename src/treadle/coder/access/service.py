@@ -15,7 +15,7 @@ from treadle.coder.config.rules import Effect, Rule, parse_rule
 from treadle.coder.places import config_dir, data_dir, output_dir
 from treadle.coder.project import Workspace
 from treadle.errors import ConfigError
-from treadle.tools.threads import in_thread
+from treadle.tools import in_thread
 
 #: The search for files to mask looks at this many, nearest the top first.
 MAX_SEARCHED = 50_000

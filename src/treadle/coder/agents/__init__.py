@@ -8,6 +8,8 @@ from treadle.coder.worktrees import worktrees_command
 
 __all__ = ["Agents", "Definition", "install"]
 
+NEEDS = ("sandbox", "store")
+
 
 async def install(session: CodingSession) -> None:
     """Give the session subagents: the `task` tool, and their results as they arrive."""

@@ -22,15 +22,16 @@ from treadle.errors import describe_error
 from treadle.llm import Conversation, Notice, Provider
 from treadle.llm.text import clip
 from treadle.runner import Result, Runner
-from treadle.spawn.child import (
+from treadle.spawn import (
+    OWED,
     REPORT_CHARACTERS,
     Child,
+    ChildInbox,
+    ChildRegistry,
     ChildReviewer,
     describe_task,
+    receipt,
 )
-from treadle.spawn.inbox import ChildInbox, receipt
-from treadle.spawn.registry import ChildRegistry
-from treadle.spawn.tasks import OWED
 from treadle.tools import Limits, RunContext, ToolDeniedError, ToolOutput
 
 MAX_DEPTH = 2

@@ -17,7 +17,7 @@ from treadle.coder.turn import Proceed, Turn
 from treadle.llm import Block, ToolUse
 from treadle.llm.text import escape_surrogates
 from treadle.runner import Guardrail, Inbox, Result
-from treadle.spawn.tasks import OWED
+from treadle.spawn import OWED
 from treadle.tools import (
     Registry,
     RunContext,

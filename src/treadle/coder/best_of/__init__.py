@@ -21,10 +21,10 @@ else:
         __name__, records=["Attempt", "Race", "RaceChanged"], service=["BestOf"]
     )
 
-__all__ = ["Attempt", "BestOf", "Race", "RaceChanged", "install", "parse_models"]
+__all__ = ["MAX_ATTEMPTS", "Attempt", "BestOf", "Race", "RaceChanged", "install", "parse_models"]
 
 #: The turn is recorded for undo, and each attempt runs the check by itself.
-NEEDS = ("agents", "undo", "until")
+NEEDS = ("agents", "sandbox", "store", "undo", "until")
 BEFORE = ("until",)
 MAX_ATTEMPTS = 16
 HINT = 'N|MODEL,MODEL [--first-pass] "COMMAND" TASK'

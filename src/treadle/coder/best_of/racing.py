@@ -33,7 +33,7 @@ from treadle.llm.text import clip, escape_surrogates
 from treadle.pursue import Goal, Judgement, Retry, pursue
 from treadle.runner import Result, Runner, Steering
 from treadle.runner.run import require_price
-from treadle.spawn.child import Child, stop_all
+from treadle.spawn import Child, stop_all
 from treadle.tools import Budget, Limits, RunContext
 
 MAX_ANSWER_CHARACTERS = 4000

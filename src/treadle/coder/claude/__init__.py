@@ -16,7 +16,7 @@ from treadle.coder.store import Store
 
 __all__ = ["describe_set_up", "install"]
 
-NEEDS = ("access", "hooks", "sandbox", "shell", "store")
+NEEDS = ("access", "agents", "hooks", "mcp", "sandbox", "shell", "skills", "store")
 AFTER = ("instructions", "mcp", "memory", "permissions", "skills")
 
 

@@ -4,9 +4,11 @@ import functools
 
 from treadle.coder.command import Command
 from treadle.coder.commands.aside import ask_aside
-from treadle.coder.commands.general import GeneralCommands
-from treadle.coder.commands.model import ModelCommands
+from treadle.coder.commands.general import MODES, GeneralCommands
+from treadle.coder.commands.model import EFFORTS, ModelCommands
 from treadle.coder.session import CodingSession
+
+__all__ = ["EFFORTS", "MODES"]
 
 
 async def install(session: CodingSession) -> None:

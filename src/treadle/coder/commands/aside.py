@@ -3,8 +3,7 @@
 from treadle.coder.command import Answer
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError, TreadleError
-from treadle.llm import Message, Request, Text, ToolResult
-from treadle.llm.events import ignore
+from treadle.llm import Message, Request, Text, ToolResult, ignore
 from treadle.runner.events import UsageReport
 
 _BRIEFING = (

@@ -6,6 +6,8 @@ from treadle.coder.session import CodingSession
 
 __all__ = ["Compacting", "install"]
 
+NEEDS = ("store",)
+
 
 async def install(session: CodingSession) -> None:
     """Add the compactor, the `recall` tool, `/compact` and `/context`."""

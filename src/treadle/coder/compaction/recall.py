@@ -14,8 +14,7 @@ from treadle.errors import TreadleError
 from treadle.llm import Message, Text, ToolResult, ToolUse
 from treadle.session import Transcript, records
 from treadle.session.words import arguments_as_text, one_line
-from treadle.tools import RunContext, Tool, ToolError
-from treadle.tools.function import FunctionTool
+from treadle.tools import FunctionTool, RunContext, Tool, ToolError
 
 MAX_HITS = 8
 MAX_WORDS = 12

@@ -8,8 +8,27 @@ from treadle.coder.files.paths import SpelledPaths
 from treadle.coder.files.seen import seen_files
 from treadle.coder.files.service import Files, list_files, preview
 from treadle.coder.session import CodingSession
+from treadle.lazy import lazy_exports
 
-__all__ = ["Files", "install", "list_files", "preview", "seen_files"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from treadle.coder.files.images import load_image
+    from treadle.coder.files.mentions import MAX_MENTIONS, mention_of
+else:
+    __getattr__ = lazy_exports(
+        __name__, images=["load_image"], mentions=["MAX_MENTIONS", "mention_of"]
+    )
+
+__all__ = [
+    "MAX_MENTIONS",
+    "Files",
+    "install",
+    "list_files",
+    "load_image",
+    "mention_of",
+    "preview",
+    "seen_files",
+]
 
 
 async def install(session: CodingSession) -> None:

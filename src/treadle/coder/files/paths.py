@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from treadle.coder.access import Access
 from treadle.coder.patch_format import patch_paths, with_paths
 from treadle.coder.project import Workspace
-from treadle.llm.messages import ToolUse
+from treadle.llm import ToolUse
 from treadle.llm.text import escape_controls
 from treadle.runner import Guardrail
 from treadle.tools import RunContext, ToolDeniedError, ToolError

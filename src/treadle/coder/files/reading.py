@@ -13,8 +13,7 @@ from treadle.coder.files import paths
 from treadle.coder.files.document import MAX_FILE_BYTES, Document, decode, digest, legible
 from treadle.coder.project import Workspace
 from treadle.pdf import is_pdf
-from treadle.tools import ToolError, ToolOutput
-from treadle.tools.threads import in_thread
+from treadle.tools import ToolError, ToolOutput, in_thread
 
 MAX_LINES = 2000
 MAX_PAGE_BYTES = 60_000

@@ -21,8 +21,7 @@ from treadle.coder.files.patterns import Glob, spanning_lines
 from treadle.coder.files.scanner import Output, Query, Scan
 from treadle.coder.places import project_root
 from treadle.coder.project import Workspace
-from treadle.tools import ToolError
-from treadle.tools.threads import in_thread
+from treadle.tools import ToolError, in_thread
 
 MAX_HITS = 300
 MAX_PATHS = 300

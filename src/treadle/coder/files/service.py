@@ -16,8 +16,15 @@ from treadle.coder.output import SMALL_RESULT_BYTES, result_limit
 from treadle.coder.patch_format import GRAMMAR, patch_paths
 from treadle.coder.project import Workspace
 from treadle.llm import Block, Conversation, Freeform, Json, Text, ToolSpec, ToolUse
-from treadle.tools import FunctionTool, RunContext, ToolDeniedError, ToolError, ToolOutput, tool
-from treadle.tools.threads import in_thread
+from treadle.tools import (
+    FunctionTool,
+    RunContext,
+    ToolDeniedError,
+    ToolError,
+    ToolOutput,
+    in_thread,
+    tool,
+)
 
 
 class Edit(TypedDict):

@@ -8,6 +8,9 @@ from treadle.llm import Block, Message, ToolUse
 from treadle.runner import Gate, Guardrail, Inbox, Verdict
 from treadle.tools import RunContext, ToolOutput
 
+NEEDS = ("skills",)
+BEFORE = ("skills",)  # needed only once a turn runs
+
 
 class _Guards(Guardrail, Gate):
     """Stands in for them all, so that none is imported before the first request has gone."""

@@ -10,8 +10,19 @@ from treadle.coder.session import CodingSession
 
 __all__ = ["Hooks", "install"]
 
-NEEDS = ("access", "agents", "compaction", "sandbox", "shell", "store")
-BEFORE = ("permissions",)  # which judge the arguments as a hook left them
+NEEDS = (
+    "access",
+    "agents",
+    "compaction",
+    "mcp",
+    "permissions",
+    "sandbox",
+    "shell",
+    "store",
+    "undo",
+)
+#: Permissions must see what a hook approved. The other two are needed only once a turn runs.
+BEFORE = ("mcp", "permissions", "undo")
 
 
 async def install(session: CodingSession) -> None:

@@ -20,8 +20,7 @@ from treadle.coder.permissions import Permissions
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import Sandbox
 from treadle.coder.session import CodingSession
-from treadle.llm import Conversation, Event, Json
-from treadle.llm.http import Route
+from treadle.llm import Conversation, Event, Json, Route
 from treadle.llm.text import clip
 from treadle.review import Review, Reviewer, ReviewRequest
 from treadle.runner import Runner, Sink, events, json_in

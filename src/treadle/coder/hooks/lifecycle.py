@@ -12,8 +12,7 @@ from treadle.coder.hooks.outcome import Outcome
 from treadle.coder.project import Workspace
 from treadle.coder.shell import Shell
 from treadle.coder.turn import Proceed, Turn
-from treadle.llm import Block, Conversation, Event, Json, Message, Notice
-from treadle.llm.messages import new_id
+from treadle.llm import Block, Conversation, Event, Json, Message, Notice, new_id
 from treadle.runner import Gate, Inbox, Result, Sink, Trigger
 from treadle.runner.events import Compacted, UsageReport
 from treadle.tools import RunContext

@@ -6,6 +6,8 @@ from treadle.coder.session import CodingSession
 
 __all__ = ["LanguageServers", "install"]
 
+NEEDS = ("sandbox",)
+
 
 async def install(session: CodingSession) -> None:
     """Add the `lsp` tool, the check after each edit, and `/lsp`."""

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from treadle.llm.messages import Json
+from treadle.llm import Json
 from treadle.llm.text import strip_controls, to_json
 from treadle.supervision import supervised_argv
 from treadle.tools import ToolError

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from treadle.coder.diff import align
 from treadle.coder.lsp.source import to_column
-from treadle.llm.messages import Json
+from treadle.llm import Json
 
 _SEVERITIES = {1: "error", 2: "warning"}
 _MAX_MESSAGE_CHARACTERS = 300

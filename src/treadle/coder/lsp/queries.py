@@ -14,7 +14,7 @@ from treadle.coder.lsp import source
 from treadle.coder.lsp.client import Client
 from treadle.coder.lsp.server import Server
 from treadle.coder.project import Workspace
-from treadle.llm.messages import Json
+from treadle.llm import Json
 from treadle.llm.text import clip
 from treadle.tools import ToolError
 

@@ -15,7 +15,7 @@ from treadle.coder.lsp.catalog import Spec
 from treadle.coder.lsp.connection import Connection, ServerError
 from treadle.coder.lsp.problems import Problem, from_tsserver, problems_in
 from treadle.coder.lsp.watch import Watch
-from treadle.llm.messages import Json
+from treadle.llm import Json
 
 START_SECONDS = 60
 MAX_OPEN_FILES = 40

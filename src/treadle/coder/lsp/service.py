@@ -11,7 +11,7 @@ from treadle.coder.lsp.catalog import Spec, find_servers
 from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError
-from treadle.llm.messages import Json, ToolUse
+from treadle.llm import Json, ToolUse
 from treadle.runner import Guardrail
 from treadle.tools import RunContext, Tool, ToolKind, ToolOutput, ToolSource, tool
 

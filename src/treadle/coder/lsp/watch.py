@@ -7,7 +7,7 @@ from pathlib import Path
 from treadle.coder.files import list_files
 from treadle.coder.lsp.catalog import Spec
 from treadle.coder.lsp.source import Stamp, stamp
-from treadle.tools.threads import in_thread
+from treadle.tools import in_thread
 
 CREATED = 1
 CHANGED = 2

@@ -7,14 +7,12 @@ from typing import Any
 
 from treadle.coder.access import Access
 from treadle.coder.session import CodingSession
-from treadle.llm import Json
-from treadle.llm.messages import new_id
+from treadle.llm import Json, new_id
 from treadle.llm.text import clip
 from treadle.mcp import Elicitation, Elicited, Host
 from treadle.review import ReviewRequest
 from treadle.runner import events
-from treadle.tools import RunContext
-from treadle.tools.json_schema import faults
+from treadle.tools import RunContext, faults
 
 MAX_FIELDS = 30
 MAX_TRIES = 3

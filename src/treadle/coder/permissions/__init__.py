@@ -7,7 +7,9 @@ from treadle.coder.permissions.plan import PlanMode
 from treadle.coder.permissions.service import Permissions, Remembering
 from treadle.coder.session import CodingSession
 
-__all__ = ["Permissions", "install"]
+__all__ = ["Permissions", "Remembering", "install"]
+
+NEEDS = ("sandbox", "shell")
 
 
 async def install(session: CodingSession) -> None:

@@ -15,7 +15,7 @@ from treadle.coder.sandbox import Sandbox
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError
 from treadle.llm.text import escape_controls
-from treadle.tools.threads import in_thread
+from treadle.tools import in_thread
 
 _SHORT_DIGEST = 16
 _SAVE = r"^--save\s|\s--save$"

@@ -17,9 +17,8 @@ from treadle.coder.sandbox import Sandbox
 from treadle.coder.session import CodingSession
 from treadle.coder.shell import Shell
 from treadle.llm import Json, ToolUse
-from treadle.runner.seams import Guardrail
-from treadle.tools import RunContext, Tool
-from treadle.tools.threads import in_thread
+from treadle.runner import Guardrail
+from treadle.tools import RunContext, Tool, in_thread
 
 if TYPE_CHECKING:
     from treadle.coder.permissions.replaceable import Programs

@@ -8,8 +8,7 @@ from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.coder.turn import Proceed, Turn
 from treadle.llm import Block, Json, Text, ToolUse
-from treadle.runner import Result
-from treadle.runner.seams import Ask, Deny, Guardrail, Inbox, Verdict
+from treadle.runner import Ask, Deny, Guardrail, Inbox, Result, Verdict
 from treadle.tools import RunContext, Tool
 
 EXIT = "exit_plan_mode"

@@ -28,8 +28,7 @@ from treadle.coder.project import Workspace
 from treadle.coder.sandbox import Sandbox
 from treadle.coder.session import CodingSession
 from treadle.llm import Json
-from treadle.tools import Tool, ToolKind
-from treadle.tools.declaration import FILE_KINDS, PATH_ARGUMENTS, texts_in
+from treadle.tools import FILE_KINDS, PATH_ARGUMENTS, Tool, ToolKind, texts_in
 
 if TYPE_CHECKING:
     from treadle.coder.permissions.shell_calls import ShellCall

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from treadle.coder.config.rules import Effect, Rule, parse_rule
 from treadle.errors import ConfigError
-from treadle.review.types import RISKS, Risk
+from treadle.review import RISKS, Risk
 from treadle.tools import ToolKind
 
 PLAN_DENIAL = "plan mode is read-only. Finish your research, then present the plan."

@@ -10,7 +10,7 @@ from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.llm import Json, ToolUse
 from treadle.review import Review, Reviewer, ReviewRequest
-from treadle.runner.seams import Ask, Deny, Guardrail, Verdict
+from treadle.runner import Ask, Deny, Guardrail, Verdict
 from treadle.tools import RunContext, Tool
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from treadle.coder.turn import Turn
 from treadle.errors import ConfigError, TreadleError
 from treadle.llm import Conversation, Text
 from treadle.runner import Result, Runner
-from treadle.spawn.child import Child
+from treadle.spawn import Child
 
 #: The section of a conversation's state that holds the latest review's findings.
 STATE = "review"

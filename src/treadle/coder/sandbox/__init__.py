@@ -6,10 +6,19 @@ from treadle.coder.access import Access
 from treadle.coder.command import Answer, Command
 from treadle.coder.sandbox.service import Sandbox
 from treadle.coder.session import CodingSession
+from treadle.lazy import lazy_exports
 
-__all__ = ["Sandbox", "install"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from treadle.coder.sandbox.keys import blank_in_proc, key_variables
+else:
+    __getattr__ = lazy_exports(__name__, keys=["blank_in_proc", "key_variables"])
+
+__all__ = ["Sandbox", "blank_in_proc", "install", "key_variables"]
 
 _UNCONFINED = "There is no sandbox: your tools may use the network, and any path on this machine."
+
+AFTER = ("store",)  # so that it closes first, while the session file is still open
 
 
 async def install(session: CodingSession) -> None:

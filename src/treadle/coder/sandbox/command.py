@@ -13,7 +13,7 @@ from treadle.coder.sandbox.report import describe
 from treadle.coder.session import CodingSession
 from treadle.errors import ConfigError
 from treadle.llm.text import clip, escape_controls
-from treadle.tools.threads import in_thread
+from treadle.tools import in_thread
 
 if TYPE_CHECKING:
     from treadle.coder.sandbox.service import Sandbox

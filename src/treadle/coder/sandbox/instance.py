@@ -20,7 +20,7 @@ from treadle.coder.sandbox.process import Launcher, LaunchError
 from treadle.coder.sandbox.protection import Jobs, Protection
 from treadle.coder.sandbox.temp_folder import TempFolder
 from treadle.llm.text import escape_surrogates
-from treadle.tools.threads import in_thread
+from treadle.tools import in_thread
 
 POLL_SECONDS = 0.25
 #: Unmounting an overlay flushes the whole disk. The commands have ended, so nobody need wait.

@@ -5,7 +5,7 @@ import os
 import sys
 
 from treadle.coder.config import Settings
-from treadle.llm.presets import PRESETS
+from treadle.llm import PRESETS
 
 #: Other agents' keys, and those of the search services.
 _OTHERS = (

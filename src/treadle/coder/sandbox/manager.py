@@ -26,7 +26,7 @@ from treadle.coder.sandbox.report import Support
 from treadle.coder.sandbox.started import Started, private_tmp_note
 from treadle.coder.sandbox.temp_folder import TempFolder
 from treadle.coder.session import CodingSession
-from treadle.tools.threads import in_thread
+from treadle.tools import in_thread
 
 if TYPE_CHECKING:
     from treadle.coder.sandbox.service import Sandbox

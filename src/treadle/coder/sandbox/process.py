@@ -18,7 +18,7 @@ from treadle.coder.sandbox.launcher import wire
 from treadle.errors import TreadleError
 from treadle.llm.text import clip
 from treadle.supervision import helper_argv
-from treadle.tools.threads import in_thread
+from treadle.tools import in_thread
 
 START_SECONDS = 30
 STOP_SECONDS = 5

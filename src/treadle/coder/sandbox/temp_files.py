@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle.coder.project import Workspace
-from treadle.tools.threads import in_thread
+from treadle.tools import in_thread
 
 if TYPE_CHECKING:
     from treadle.coder.sandbox.temp_folder import TempFolder

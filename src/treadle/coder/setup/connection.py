@@ -12,9 +12,7 @@ from treadle import llm
 from treadle.coder import config
 from treadle.coder.options import Options
 from treadle.errors import TreadleError
-from treadle.llm.config import WireType
-from treadle.llm.events import ignore
-from treadle.llm.presets import PRESETS
+from treadle.llm import PRESETS, WireType, ignore
 
 LISTING_SECONDS = 15
 #: The hosted providers that take a key, and the variable that could hold it instead.

@@ -8,6 +8,8 @@ from treadle.coder.shell.service import Shell
 
 __all__ = ["Finished", "Job", "Shell", "install"]
 
+NEEDS = ("sandbox",)
+
 
 async def install(session: CodingSession) -> None:
     """Add the `bash` tool, with a description that is true of this session's sandbox."""

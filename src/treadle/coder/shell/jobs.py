@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from treadle.coder.tasks import TaskState
+from treadle.spawn import TaskState
 
 if TYPE_CHECKING:
     from treadle.coder.sandbox.started import Started

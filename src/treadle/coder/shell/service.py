@@ -15,7 +15,7 @@ from treadle.coder.shell.jobs import Job
 from treadle.llm import Block, Notice, Text
 from treadle.llm.text import escape_surrogates
 from treadle.runner import Inbox
-from treadle.spawn.tasks import find_task
+from treadle.spawn import find_task
 from treadle.tools import RunContext, ToolDeniedError, ToolError, ToolOutput, tool
 
 if TYPE_CHECKING:

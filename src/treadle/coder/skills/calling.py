@@ -21,8 +21,7 @@ from treadle.coder.skills.discovery import Behaviour, Skill, behaviour_of
 from treadle.coder.skills.expand import expand
 from treadle.coder.turn import Proceed, Turn
 from treadle.errors import ConfigError
-from treadle.llm import Effort, Image, Provider, Text, ToolUse
-from treadle.llm.messages import new_id
+from treadle.llm import Effort, Image, Provider, Text, ToolUse, new_id
 from treadle.runner import Result, dispatch_call
 from treadle.tools import RunContext, ToolError, ToolOutput
 

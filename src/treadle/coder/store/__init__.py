@@ -20,7 +20,7 @@ from treadle.coder.store.catalog import (
     list_sessions,
     session_folder,
 )
-from treadle.coder.store.service import Store, describe_damage, open_store
+from treadle.coder.store.service import Store, copy_session, describe_damage, open_store
 from treadle.lazy import lazy_exports
 
 TYPE_CHECKING = False
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from treadle.coder.store.commands import session_choices
     from treadle.coder.store.export import export_session
     from treadle.coder.store.pruning import delete_session, old_sessions
+    from treadle.coder.store.rewind import FILES_ARE_AHEAD
     from treadle.coder.store.search import search_sessions
 else:
     __getattr__ = lazy_exports(
@@ -35,15 +36,18 @@ else:
         commands=["session_choices"],
         export=["export_session"],
         pruning=["delete_session", "old_sessions"],
+        rewind=["FILES_ARE_AHEAD"],
         search=["search_sessions"],
     )
 
 __all__ = [
+    "FILES_ARE_AHEAD",
     "Card",
     "LiveSession",
     "SessionInfo",
     "Store",
     "checked_name",
+    "copy_session",
     "delete_session",
     "describe_damage",
     "export_session",
@@ -68,6 +72,9 @@ _COMMANDS = (
     ("rewind", "Go back to an earlier prompt.", "[N [conversation|files|both]]"),
     ("export", "Write this session as Markdown.", "[FILE]"),
 )
+
+NEEDS = ("undo",)
+BEFORE = ("undo",)  # needed only once a turn runs
 
 
 async def install(session: CodingSession) -> None:

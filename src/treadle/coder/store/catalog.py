@@ -18,7 +18,7 @@ from treadle.coder.store.relocation import (
     sessions_folder,
 )
 from treadle.errors import ConfigError, TreadleError
-from treadle.session.log import SessionLockedError, explained
+from treadle.session import SessionLockedError, explained
 from treadle.session.records import Header
 from treadle.session.words import one_line
 

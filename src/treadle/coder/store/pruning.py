@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from treadle.coder.store.catalog import SessionInfo
 from treadle.coder.store.relocation import lock_transcript
-from treadle.session.log import explained
+from treadle.session import explained
 
 _DAY = 86_400
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from treadle.coder.birth import birth_time
 from treadle.coder.places import data_dir, project_key
 from treadle.errors import TreadleError
-from treadle.session.log import Log
+from treadle.session import Log
 from treadle.storage import replace_file
 
 FORMAT_VERSION = 1

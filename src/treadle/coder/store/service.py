@@ -30,8 +30,7 @@ from treadle.llm import Conversation, Event
 from treadle.llm.text import escape_surrogates
 from treadle.runner import Result, Sink
 from treadle.runner.events import Done
-from treadle.session.file import SessionFile
-from treadle.session.log import SessionLockedError
+from treadle.session import SessionFile, SessionLockedError
 
 if TYPE_CHECKING:
     from treadle.session import Transcript

@@ -6,7 +6,7 @@ from treadle.coder.session import CodingSession
 from treadle.llm import Conversation
 from treadle.tools import RunContext, ToolError, ToolOutput, tool
 
-__all__ = ["install", "open_todos"]
+__all__ = ["SECTION", "install", "open_todos"]
 
 SECTION = "todo"
 MAX_ITEMS = 50

@@ -4,7 +4,7 @@ import functools
 
 from treadle.coder.command import Answer, Command
 from treadle.coder.session import CodingSession
-from treadle.coder.undo.report import Changes, FileChange, FilesChanged, UndoReport
+from treadle.coder.undo.report import Changes, FileChange, FilesChanged, FilesRestored, UndoReport
 from treadle.coder.undo.service import Undo
 from treadle.lazy import lazy_exports
 
@@ -21,6 +21,7 @@ __all__ = [
     "Changes",
     "FileChange",
     "FilesChanged",
+    "FilesRestored",
     "History",
     "Undo",
     "UndoReport",
@@ -33,6 +34,8 @@ _COMMANDS = (
     ("redo", "Reverse an undo.", "[--dry-run]"),
     ("diff", "Review what this session, or its last turn, changed.", "[session|turn]"),
 )
+
+AFTER = ("hooks", "permissions")  # so that it records inside their turn wrappers
 
 
 async def install(session: CodingSession) -> None:

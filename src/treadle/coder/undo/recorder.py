@@ -21,7 +21,7 @@ from treadle.coder.undo.records import TurnRecord
 from treadle.coder.undo.report import FilesChanged, ModelNote, UndoReport, is_hidden
 from treadle.coder.undo.session_lock import undo_folder
 from treadle.errors import TreadleError
-from treadle.tools.threads import in_thread
+from treadle.tools import in_thread
 
 T = TypeVar("T")
 

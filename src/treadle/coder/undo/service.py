@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
-from treadle.coder.tasks import Task
 from treadle.coder.turn import Proceed, Turn
 from treadle.coder.undo.report import Changes, FilesRestored, ModelNote, UndoReport, is_hidden
 from treadle.coder.undo.session_lock import SessionLock
@@ -23,8 +22,8 @@ from treadle.errors import TreadleError, describe_error
 from treadle.llm import Event, Text, ToolUse
 from treadle.runner import Guardrail, Result
 from treadle.runner.events import RequestStart
-from treadle.tools import RunContext, ToolError
-from treadle.tools.threads import in_thread
+from treadle.spawn import Task
+from treadle.tools import RunContext, ToolError, in_thread
 
 if TYPE_CHECKING:
     from treadle.coder.undo.history import History

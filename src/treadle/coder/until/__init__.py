@@ -10,12 +10,24 @@ from treadle.coder.command import Answer, Command
 from treadle.coder.session import CodingSession
 from treadle.coder.turn import Proceed, Turn
 from treadle.errors import ConfigError
+from treadle.lazy import lazy_exports
 from treadle.llm import Text
 from treadle.runner import Result
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from treadle.coder.until.checked_turn import DEFAULT_ATTEMPTS, AttemptEnd
+else:
+    __getattr__ = lazy_exports(__name__, checked_turn=["AttemptEnd", "DEFAULT_ATTEMPTS"])
+
+__all__ = ["DEFAULT_ATTEMPTS", "AttemptEnd"]
 
 #: The section of a conversation's state that keeps a paused turn's check for when it resumes.
 PAUSED = "until"
 _HINT = '[--attempts N] COMMAND | "COMMAND" TASK'
+
+NEEDS = ("shell", "undo")
+AFTER = ("hooks",)  # so that a prompt's hooks run once, not for each attempt
 
 
 async def install(session: CodingSession) -> None:

@@ -4,8 +4,7 @@ from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.coder.shell import Shell
 from treadle.coder.undo import Undo
-from treadle.pursue import Judgement
-from treadle.pursue.command import judge_exit
+from treadle.pursue import Judgement, judge_exit
 
 
 async def run_check(

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from treadle.coder.files import list_files
 from treadle.coder.project import Workspace
-from treadle.guardrails.edits import is_test_file
+from treadle.guardrails import is_test_file
 from treadle.guardrails.shell_parse import Command, parse
-from treadle.tools.threads import in_thread
+from treadle.tools import in_thread
 
 MAX_HASHED_BYTES = 4_000_000
 _CACHES = frozenset({"__pycache__", ".pytest_cache", ".hypothesis", "node_modules", ".venv"})

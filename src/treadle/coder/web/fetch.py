@@ -9,8 +9,7 @@ from treadle import __version__
 from treadle.coder.web.address import Target
 from treadle.coder.web.markdown import page_text
 from treadle.pdf import Pdf, PdfError, is_pdf
-from treadle.tools import ToolError
-from treadle.tools.threads import in_thread
+from treadle.tools import ToolError, in_thread
 
 MAX_BYTES = 5_000_000
 MAX_PDF_BYTES = 50_000_000  # a PDF that is cut off cannot be read at all

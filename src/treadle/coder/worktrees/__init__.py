@@ -9,12 +9,23 @@ from treadle.errors import ConfigError
 from treadle.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from treadle.coder.worktrees.git import Git, GitError, run_git
     from treadle.coder.worktrees.merging import MergeReport
     from treadle.coder.worktrees.service import Worktrees
 else:
-    __getattr__ = lazy_exports(__name__, merging=["MergeReport"], service=["Worktrees"])
+    __getattr__ = lazy_exports(
+        __name__, git=["Git", "GitError", "run_git"], merging=["MergeReport"], service=["Worktrees"]
+    )
 
-__all__ = ["MergeReport", "Worktrees", "worktrees_command", "worktrees_of"]
+__all__ = [
+    "Git",
+    "GitError",
+    "MergeReport",
+    "Worktrees",
+    "run_git",
+    "worktrees_command",
+    "worktrees_of",
+]
 
 _HINT = "[list | remove [NAME [--force]]]"
 

@@ -9,7 +9,7 @@ import os
 import stat
 from pathlib import Path
 
-from treadle.coder.worktrees.git import Git, GitError
+from treadle.coder.worktrees import Git, GitError
 from treadle.durable.tasks.scratch import WORK
 from treadle.durable.tasks.task import PROTOCOLS, without_credentials
 from treadle.errors import TreadleError

@@ -10,8 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.checkpoint import Checkpoint, Lease, Store
-from treadle.coder.turn import Proceed, Turn
-from treadle.coder.until.checked_turn import AttemptEnd
+from treadle.coder import Proceed, Turn
+from treadle.coder.until import AttemptEnd
 from treadle.durable.job import FILES
 from treadle.durable.kinds import stored_run
 from treadle.durable.tasks.checkout import Checkout

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from treadle.coder.config.document import nearest
+from treadle.coder.config import nearest
 from treadle.durable.tasks.task import Task
 from treadle.errors import ConfigError
 from treadle.json_lines import decode_text, read_records

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from treadle.checkpoint import Store, holding
 from treadle.coder import CodingSession, Options, Project, open_session
 from treadle.coder.sandbox import Sandbox
-from treadle.coder.until.checked_turn import DEFAULT_ATTEMPTS
+from treadle.coder.until import DEFAULT_ATTEMPTS
 from treadle.durable.job import FILES
 from treadle.durable.kinds import Outcome, stored_run
 from treadle.durable.tasks.checkout import Checkout
@@ -18,7 +18,7 @@ from treadle.durable.tasks.journal import Changes, Journal, stored_changes
 from treadle.durable.tasks.scratch import task_folder
 from treadle.durable.tasks.task import Report, Task
 from treadle.errors import ConfigError
-from treadle.guardrails.edits import is_test_file
+from treadle.guardrails import is_test_file
 from treadle.llm import Conversation
 from treadle.review import Policy, Review, Reviewer, ReviewRequest
 from treadle.runner import Result

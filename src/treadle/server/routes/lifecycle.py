@@ -8,12 +8,17 @@ from msgspec import UNSET
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from treadle.coder import Options, Project
-from treadle.coder.models import SessionModels
+from treadle.coder import Options, Project, SessionModels
 from treadle.coder.parallel import Presence
-from treadle.coder.store import Store, checked_name, find_session, list_sessions, session_folder
-from treadle.coder.store.rewind import FILES_ARE_AHEAD
-from treadle.coder.store.service import copy_session
+from treadle.coder.store import (
+    FILES_ARE_AHEAD,
+    Store,
+    checked_name,
+    copy_session,
+    find_session,
+    list_sessions,
+    session_folder,
+)
 from treadle.errors import ConfigError
 from treadle.llm import Provider
 from treadle.server import bodies

@@ -10,7 +10,7 @@ from treadle.coder import Answer, Workspace
 from treadle.coder.best_of import MAX_ATTEMPTS
 from treadle.coder.completion import Suggestion, complete_command, complete_mention, list_paths
 from treadle.errors import ConfigError
-from treadle.llm.messages import new_id
+from treadle.llm import new_id
 from treadle.server import bodies
 from treadle.server.loaded import LoadedSession
 from treadle.server.operation import SESSION, Call, Operations

@@ -12,8 +12,7 @@ from msgspec import Meta, Struct
 
 from treadle.coder.config import Mode
 from treadle.coder.parallel import current_branch
-from treadle.coder.store import list_sessions
-from treadle.coder.store.search import search_sessions
+from treadle.coder.store import list_sessions, search_sessions
 from treadle.llm.text import to_json
 from treadle.server.feed import KEEP_ALIVE, KEEP_ALIVE_SECONDS, frame_data
 from treadle.server.operation import Call, Operations

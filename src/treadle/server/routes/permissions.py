@@ -2,7 +2,7 @@
 
 import asyncio
 
-from treadle.coder.permissions.service import Remembering
+from treadle.coder.permissions import Remembering
 from treadle.errors import ConfigError
 from treadle.server.bodies import Decide, Permissions, Remembered
 from treadle.server.operation import SESSION, Call, Operations

@@ -1,9 +1,7 @@
 """About the server itself."""
 
 from treadle import __version__, llm
-from treadle.coder import access, commands, sandbox
-from treadle.coder.options import Options
-from treadle.coder.session import CodingSession
+from treadle.coder import CodingSession, Options, access, commands, sandbox
 from treadle.errors import ConfigError, describe_error
 from treadle.server.bodies import Health, Info, Models, SignedIn, SignIn
 from treadle.server.gate import OPEN_PATH, SIGN_IN_PATH

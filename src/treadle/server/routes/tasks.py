@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from treadle.coder.shell import Job
-from treadle.coder.tasks import Task
 from treadle.server import bodies
 from treadle.server.operation import SESSION, Call, Operations
 from treadle.server.refusal import RefusedError
 from treadle.server.tracker import addresses_of
+from treadle.spawn import Task
 from treadle.tools import ToolError
 
 operations = Operations()

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from treadle.coder.files.images import load_image
-from treadle.coder.turn import Turn
+from treadle.coder import Turn
+from treadle.coder.files import load_image
 from treadle.errors import ConfigError
 from treadle.llm import Block, Image, Text
 from treadle.server import bodies

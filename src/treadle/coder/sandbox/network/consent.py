@@ -16,8 +16,7 @@ from treadle.coder.addresses import Address, ForbiddenAddressError
 from treadle.coder.config.rules import Effect, Rule
 from treadle.coder.sandbox.network.proxy import RefusedError
 from treadle.coder.session import CodingSession
-from treadle.llm import Notice
-from treadle.llm.messages import new_id
+from treadle.llm import Notice, new_id
 from treadle.llm.text import clip, escape_surrogates
 from treadle.review import Review, ReviewRequest, Risk
 from treadle.runner.events import ReviewRequested

@@ -19,7 +19,7 @@ from treadle.coder.sandbox.process import Process
 from treadle.coder.session import CodingSession
 from treadle.llm import Notice
 from treadle.llm.text import clip, escape_surrogates
-from treadle.tools.threads import in_thread
+from treadle.tools import in_thread
 
 #: Above the ports that Linux hands out. A fixed one keeps builds' environments, and caches, stable.
 PROXY_PORTS = range(61080, 61336)
