@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.programs import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+MANUAL = [page for page in sorted((ROOT / "docs").rglob("*.md")) if page.parent.name != "api"]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *MANUAL]
 RUNNER = """
 import ast, asyncio, inspect, sys
 code = compile(sys.stdin.read(), sys.argv[1], "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
@@ -21,11 +21,18 @@ if inspect.iscoroutine(work):
 """
 
 
+def path_of(page):
+    return str(page.relative_to(ROOT))
+
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=path_of)
+
+
 def blocks(page, label):
     return re.findall(rf"^```{label}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=path_of)
 def test_code_runs(page, project):
     command = [sys.executable, "-c", RUNNER, page.name]
     source = "\n".join(blocks(page, "python"))
@@ -51,7 +58,9 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_tutorials_own_tests_pass(tmp_path):
-    (tmp_path / "desk.py").write_text("\n".join(blocks(ROOT / "docs/tutorial.md", "python")))
+    (tmp_path / "desk.py").write_text(
+        "\n".join(blocks(ROOT / "docs/toolkit/tutorial.md", "python"))
+    )
     command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "desk.py"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "2 passed" in run.stdout, run.stdout

@@ -225,7 +225,7 @@ def test_mcp_add_list_and_remove(treadle, project):
 
 
 def test_the_manuals_workflow_passes_actionlint(tmp_path):
-    page = (programs.ROOT / "docs/claude-scripts.md").read_text()
+    page = (programs.ROOT / "docs/using/claude-scripts.md").read_text()
     workflow = write(tmp_path / "review.yml", re.search(r"(?s)```yaml\n(.*?)```", page)[1])
     actionlint = programs.conda("actionlint") / "actionlint"
     run = subprocess.run([actionlint, workflow], capture_output=True, text=True)

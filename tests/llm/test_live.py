@@ -44,7 +44,7 @@ def weights():
     caches = Path(variables.get("XDG_CACHE_HOME") or Path(variables["HOME"], ".cache"))
     folder = Path(variables.get("TREADLE_LOCAL_CACHE") or caches / "treadle/local-model")
     found = next(folder.glob("smollm3*.gguf"), None)
-    return found or pytest.skip("build the model: see docs/local-models.md")
+    return found or pytest.skip("build the model: see docs/using/local-models.md")
 
 
 @contextmanager

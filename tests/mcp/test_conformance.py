@@ -1,4 +1,4 @@
-"""Every client scenario of the protocol's conformance suite. docs/mcp.md gives the count."""
+"""Every client scenario of MCP's conformance suite. docs/reference/mcp.md gives the count."""
 
 import os
 import re
@@ -32,4 +32,4 @@ def test_every_scenario_passes(tmp_path):
     failed = {name for name, run in runs.items() if run.returncode}
     assert not failed, {name: runs[name].stderr[-2000:] for name in failed}
     claim = f"passes all {len(scenarios)} client scenarios"
-    assert claim in (programs.ROOT / "docs/mcp.md").read_text()
+    assert claim in (programs.ROOT / "docs/reference/mcp.md").read_text()

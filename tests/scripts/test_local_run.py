@@ -23,7 +23,7 @@ def local(project, monkeypatch):
     caches = Path(variables.get("XDG_CACHE_HOME") or Path(variables["HOME"], ".cache"))
     cache = Path(variables.get("TREADLE_LOCAL_CACHE") or caches / "treadle/local-model")
     if not any(cache.glob("smollm3*.gguf")):
-        pytest.skip("build the model: see docs/local-models.md")
+        pytest.skip("build the model: see docs/using/local-models.md")
     monkeypatch.setenv("TREADLE_LOCAL_CACHE", str(cache))
     monkeypatch.setenv("TREADLE_LOCAL_MODEL", "treadle-smollm3")
     if running := os.environ.get("TREADLE_TEST_OLLAMA_HOST"):

@@ -8,7 +8,7 @@ import pytest
 from tests.support.model_server import call
 from tests.support.programs import ROOT
 
-PAGE = (ROOT / "docs/server.md").read_text()
+PAGE = (ROOT / "docs/reference/server.md").read_text()
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")

@@ -84,7 +84,7 @@ def test_slash_completion_describes_every_command_and_runs_the_chosen(start, mod
 
 
 async def test_the_manual_lists_every_command(project):
-    manual = (Path(__file__).parents[2] / "docs/terminal.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/using/terminal.md").read_text()
     async with scripted_session(project) as session:
         assert [name for name in session.commands if not re.search(f"`/{name}[ `]", manual)] == []
 
