@@ -119,3 +119,24 @@ async def test_an_extensions_path_tool_obeys_read_denials(treadle, model, outlin
 async def test_an_extensions_command_answers(treadle, model, outline, enter):
     assert "1: Shown" in await enter(treadle, "/outline app.py", "_inner")
     assert model.requests == []
+
+
+NOISY = """
+print("loaded")
+def install(session):
+    session.subscribe(lambda event: event.type == "done" and print("\\x1b[2Jturn", "over"))
+"""
+
+
+def test_what_an_extension_prints_stays_out_of_the_answer(treadle, project):
+    flags = ["--extension", write(project / "noisy.py", NOISY)]
+    run = treadle("-p", *flags, "Go")
+    assert (run.stdout, "loaded" in run.stderr) == ("done\n", True)
+    assert treadle.events(*flags, "Go")[-1]["text"] == "done"
+
+
+def test_what_an_extension_prints_is_a_notice_in_the_terminal(treadle, project):
+    with Terminal(project, "--extension", str(write(project / "noisy.py", NOISY))) as screen:
+        screen.wait_for(IDLE, "· loaded")
+        screen.enter("Go")
+        screen.wait_for("> Go", "· turn over")

@@ -17,6 +17,7 @@ from treadle.headless.reviewer import Unattended
 from treadle.headless.turns import INTERRUPTED, cancel_on_signals, spell_out
 from treadle.llm import Block, Conversation, Event, Json, Notice, Text
 from treadle.llm.text import strip_controls, to_json
+from treadle.printing import print_out
 from treadle.runner import Result
 
 if TYPE_CHECKING:
@@ -163,7 +164,7 @@ class _Script:
                 write_json_line(to_json([*self._held, line] if form.verbose else line))
             else:
                 text = line["result"] if "result" in line else f"Error: {line['errors'][0]}"
-                print(strip_controls(text), flush=True)
+                print_out(strip_controls(text))
         except OSError as error:
             self._output_failed = not isinstance(error, BrokenPipeError)
             silence_what_fails()

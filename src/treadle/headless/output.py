@@ -5,6 +5,7 @@ import sys
 
 from treadle.coder.undo import FilesChanged
 from treadle.llm.text import escape_controls, strip_controls, to_json
+from treadle.printing import print_out
 from treadle.runner import events
 
 LINE_WIDTH = 160
@@ -28,7 +29,7 @@ def write_text(event: events.Event) -> None:
     """The answer on standard output, once it is final; activity on standard error."""
     if isinstance(event, events.Done):
         if event.text.strip():
-            print(strip_controls(event.text).strip("\n"), flush=True)
+            print_out(strip_controls(event.text).strip("\n"))
         if event.reason != "completed":
             label = (
                 "error" if event.reason == "error" else f"stopped ({event.cause or event.reason})"

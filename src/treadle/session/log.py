@@ -70,6 +70,7 @@ class Log:
 
     @property
     def unsynced(self) -> bool:
+        """Whether something was written that may not have reached the disk."""
         return self._unsynced
 
     def sync(self) -> None:
@@ -88,6 +89,7 @@ class Log:
                     os.close(folder)
 
     def close(self) -> None:
+        """Close the file, which releases its lock."""
         file = self._file
         self._file = None
         self._closed = True
@@ -130,6 +132,7 @@ class Log:
 
 @contextlib.contextmanager
 def explained(verb: str, path: Path) -> Iterator[None]:
+    """Turn an `OSError` into a `TreadleError` that says what could not be done to which file."""
     try:
         yield
     except OSError as error:

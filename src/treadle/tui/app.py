@@ -22,6 +22,7 @@ from treadle.coder import (
 from treadle.coder.store import Store, session_choices
 from treadle.coder.worktrees import worktrees_of
 from treadle.errors import ConfigError, TreadleError, describe_error
+from treadle.printing import diverted
 from treadle.tui import messages
 from treadle.tui.chat import Chat
 from treadle.tui.dialogs import Picker, paragraph
@@ -225,21 +226,26 @@ def _signals(display: Display, terminal: Terminal) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _logs_on(display: Display) -> Iterator[None]:
-    """Show warnings and logged errors as notices: on standard error they would tear the frame."""
+    """Show warnings, logged errors and stray prints as notices, or they would tear the frame."""
     loop = asyncio.get_running_loop()
+
+    def show(text: str, kind: str = "info") -> None:
+        loop.call_soon_threadsafe(
+            display.print, messages.notice(text, kind, display.width), "notice"
+        )
 
     class Notices(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             text = record.getMessage().strip().partition("\n")[0]
             if record.exc_info and record.exc_info[1]:
                 text += f": {describe_error(record.exc_info[1])}"
-            rows = messages.notice(text, "warning", display.width)
-            loop.call_soon_threadsafe(display.print, rows, "notice")
+            show(text, "warning")
 
     logging.root.addHandler(handler := Notices(logging.WARNING))
     logging.captureWarnings(True)
     try:
-        yield
+        with diverted("stdout", show), diverted("stderr", show):
+            yield
     finally:
         logging.captureWarnings(False)
         logging.root.removeHandler(handler)

@@ -24,7 +24,7 @@ else:
 __all__ = ["MAX_ATTEMPTS", "Attempt", "BestOf", "Race", "RaceChanged", "install", "parse_models"]
 
 #: The turn is recorded for undo, and each attempt runs the check by itself.
-NEEDS = ("agents", "sandbox", "store", "undo", "until")
+NEEDS = ("access", "agents", "sandbox", "store", "undo", "until")
 BEFORE = ("until",)
 MAX_ATTEMPTS = 16
 HINT = 'N|MODEL,MODEL [--first-pass] "COMMAND" TASK'

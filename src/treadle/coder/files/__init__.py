@@ -30,6 +30,8 @@ __all__ = [
     "seen_files",
 ]
 
+NEEDS = ("access",)
+
 
 async def install(session: CodingSession) -> None:
     """Add the file tools. Each model is offered either `edit` or `apply_patch`."""

@@ -6,7 +6,7 @@ from treadle.coder.session import CodingSession
 
 __all__ = ["LanguageServers", "install"]
 
-NEEDS = ("sandbox",)
+NEEDS = ("access", "sandbox")
 
 
 async def install(session: CodingSession) -> None:

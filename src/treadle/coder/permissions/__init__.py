@@ -9,7 +9,7 @@ from treadle.coder.session import CodingSession
 
 __all__ = ["Permissions", "Remembering", "install"]
 
-NEEDS = ("sandbox", "shell")
+NEEDS = ("access", "sandbox", "shell")
 
 
 async def install(session: CodingSession) -> None:

@@ -20,6 +20,8 @@ _UNCONFINED = "There is no sandbox: your tools may use the network, and any path
 
 AFTER = ("store",)  # so that it closes first, while the session file is still open
 
+NEEDS = ("access",)
+
 
 async def install(session: CodingSession) -> None:
     """Give the session the sandbox that its commands run in."""

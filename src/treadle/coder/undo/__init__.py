@@ -37,6 +37,8 @@ _COMMANDS = (
 
 AFTER = ("hooks", "permissions")  # so that it records inside their turn wrappers
 
+NEEDS = ("access",)
+
 
 async def install(session: CodingSession) -> None:
     undo = session.provide(Undo(session))

@@ -4,6 +4,8 @@ from treadle.coder.command import Answer, Command
 from treadle.coder.session import CodingSession
 from treadle.coder.web.tools import Web
 
+NEEDS = ("access",)
+
 
 async def install(session: CodingSession) -> None:
     web = session.provide(Web(session))
