@@ -128,6 +128,7 @@ def treadle(
 
     from treadle.cli.launch import run_async
     from treadle.coder import Options
+    from treadle.printing import diverted
 
     if chosen["best_of"] is None:
         del chosen["best_of"]
@@ -171,7 +172,9 @@ def treadle(
         from treadle.tui import run_tui
 
         work = run_tui(prompt, options, until=until, attempts=attempts, pick=pick)
-    ctx.exit(run_async(lingering.run(work) if lingering else work))
+    # Under -p, standard output is for the answer alone. The terminal UI shows prints by itself.
+    with diverted("stdout", lambda text: print(text, file=sys.stderr)):
+        ctx.exit(run_async(lingering.run(work) if lingering else work))
 
 
 add_claude_flags(treadle)
