@@ -35,10 +35,8 @@ def test_the_status_line_a_form_and_sampling(start, model, home):
     terminal.wait_for("my line")
     terminal.enter("Go")
     terminal.wait_for("shop asks: Your order", "2. L")
-    print(terminal.screen)
     terminal.answer("2")
     terminal.wait_for("asks to use mock/model", "Name a colour")
-    print(terminal.screen)
     terminal.answer("1")
     terminal.wait_for("Ordered.")
     assert model.results() == ["L in green"]

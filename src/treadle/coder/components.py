@@ -49,13 +49,20 @@ class Source(Struct, frozen=True):
         If the agent could have written the file, it is `trusted` only as the user last saw it.
         """
         root = session.project.root
-        proposal = front_matter_proposal(root, path, document, is_agent)
+        worktree = session.workspace.root
+        in_worktree = worktree != root and path.is_relative_to(worktree)
+        # A worktree's file is trusted as far as it, and its scripts, match the checkout's.
+        original = root / path.relative_to(worktree) if in_worktree else path
+        proposal = front_matter_proposal(root, original, document, is_agent)
         asked: dict[str, Any] = proposal.value if proposal else {}
         in_reach = self.shared or (not self.plugin and path.is_relative_to(root))
         if proposal is None or not in_reach:
             return Declared(asked, str(path), {}, True, self.managed, self.plugin)
         trusted = session.settings.agreed.get(proposal.key) == proposal.digest
-        return Declared(asked, str(path), proposal.pins, True, False, self.plugin, trusted)
+        pins = proposal.pins
+        if in_worktree:
+            pins = pins | {str(worktree / Path(p).relative_to(root)): pins[p] for p in pins}
+        return Declared(asked, str(path), pins, True, False, self.plugin, trusted)
 
 
 def sources_of(kind: Kind, session: CodingSession) -> list[Source]:

@@ -19,7 +19,15 @@ from treadle.tools import RunContext
 
 MAX_LINE_BYTES = 50_000_000
 #: What an SDK may ask for as it starts that Treadle cannot give. Its hooks may be guards.
-_NOT_OFFERED = ("hooks", "agents", "sdkMcpServers")
+_NOT_OFFERED = (
+    "hooks",
+    "agents",
+    "sdkMcpServers",
+    "skills",
+    "systemPrompt",
+    "appendSystemPrompt",
+    "jsonSchema",
+)
 
 
 class ClaudeInput:

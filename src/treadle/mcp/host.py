@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.errors import TreadleError
 from treadle.llm.events import ignore
@@ -73,8 +74,11 @@ class Host:
         )
         await ctx.emit(ReviewRequested(question))
         review = await ctx.reviewer.review(question)
-        if review is None or review.decision != "approve":
+        if review is None or review.decision == "deny":
             raise TreadleError("the user declined the use of the model")
+        if "prompt" in review.patch:
+            edited = Message.user(str(review.patch["prompt"]))
+            request = replace(request, system="", messages=[edited])
         reply = await ctx.provider.complete(request, ignore)
         await ctx.charge(ctx.provider.name, reply.usage)
         return reply.message

@@ -108,7 +108,7 @@ class App:
                 await self._close()
 
     async def _ask_for_trust(self, project: Project) -> Project:
-        request = None if project.settings.trusted else config.pending_trust(project.cwd)
+        request = config.pending_trust(project.cwd) if project.settings.awaits_trust else None
         if request is None:
             return project
 

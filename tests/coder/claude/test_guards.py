@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from tests.support.command import git
 from tests.support.mcp_server import stdio
 from tests.support.model_server import Failure, ModelServer
 from tests.support.sessions import notices, outputs, scripted_session, write
@@ -301,3 +302,25 @@ async def test_the_status_line_is_shown_in_the_footer(project, personal):
         session.subscribe(lambda event: event.type == "footer_changed" and changed.set())
         await changed.wait()
         assert session.footer["status_line"] == str(project), notices(session)
+
+
+def test_a_local_files_old_trust_holds_beside_rules_that_now_count(project, treadle):
+    local = project / ".claude/settings.local.json"
+    write(local, '{"permissions": {"allow": ["Bash(make:*)"]}}')
+    trust(project, pending_trust(project))
+    permissions = {"allow": ["Bash(make:*)", "NotebookEdit"]}
+    sandbox = {"network": {"allowedDomains": ["example.com"]}}
+    write(local, json.dumps({"permissions": permissions, "sandbox": sandbox}))
+    settings = load_settings(project)
+    assert settings.trusted and [rule.text for rule in settings.rules] == ["Bash(make:*)"]
+    assert "network(example.com)" in treadle("trust", "--yes").stdout
+    assert "network(example.com)" in load_settings(project).permissions.allow
+
+
+async def test_a_trusted_skills_guard_runs_in_a_worktree_too(project):
+    write(project / ".claude/skills/safe/SKILL.md", f"---\ndescription: Careful\n{GUARD}---\nx")
+    git(project, "add", ".")
+    git(project, "commit", "-qm", "Skill")
+    trust(project, pending_trust(project))
+    session = await play(project, call("skill", name="safe"), TOUCH, worktree="topic")
+    assert outputs(session)[1] == "Denied: not here"

@@ -1,5 +1,7 @@
 """Which paths the agent may read and change, for the file tools, the sandbox and permissions."""
 
+import os
+
 from treadle.coder.access.service import Access
 from treadle.coder.config.rules import flag_rules
 from treadle.coder.session import CodingSession
@@ -21,7 +23,9 @@ async def install(session: CodingSession) -> None:
     unconfined = options.unconfined or session.settings.sandbox.unconfined
     access = Access(session.workspace, flags, session.settings, unconfined=unconfined)
     for folder in options.add_dirs:
-        access.add_folder(folder, "--add-dir")
+        # It was typed where Treadle started, which a worktree's session has left by now.
+        typed = folder.strip() and str(session.project.cwd / os.path.expanduser(folder))
+        access.add_folder(typed, "--add-dir")
     if unconfined and options.mode is None and session.mode != "plan":
         session.mode = "yolo"
     session.provide(access)

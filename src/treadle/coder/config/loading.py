@@ -1,6 +1,7 @@
 """Finding the settings files, and merging them as far as each is trusted."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from treadle.coder.config.extensions import PROJECT_FOLDER, extensions_in, pin_e
 from treadle.coder.config.layer import Layer, drop_grants, only_restricts, treadle_layer
 from treadle.coder.config.pins import pin_scripts
 from treadle.coder.config.proposals import Proposal, trusted_digests
-from treadle.coder.config.rules import EFFECTS, reject_unknown_tools
+from treadle.coder.config.rules import EFFECTS, Rule, reject_unknown_tools
 from treadle.coder.config.schema import (
     SECTIONS,
     Declared,
@@ -39,6 +40,11 @@ from treadle.errors import ConfigError
 from treadle.tools import Limits
 
 _LOCAL = "settings.local.json"
+#: The rules that the first release's trust records cover. Others are trusted apart, as `_LATER`.
+_FIRST_RULES = r"""(?isx) mcp__.+ | [a-z]+_\w+ | (read | grep | glob | ls | lsp | (multi)?edit
+    | write | bash(output)? | web_?(fetch|search) | agent | task(status|wait|stop|output)? | skill
+    | todo(write)? | exitplanmode | kill(shell|bash)) \s* (\(.*)?"""
+_LATER = "for other tools"
 _NOUNS = {
     "hooks": "hooks",
     "server": "MCP servers",
@@ -101,8 +107,12 @@ class Stack:
             ):
                 self._plugins.off[layer.plugin.id] = "the project asks for it: see `treadle trust`"
                 self._layers.remove(layer)
-            elif layer.shared and not self._trusted(layer, "grants"):
-                drop_grants(layer)
+            elif layer.shared:
+                later = _later_rules(layer)
+                layer.rules = [rule for rule in layer.rules if rule not in later]
+                if not self._trusted(layer, "grants"):
+                    drop_grants(layer)
+                layer.rules += later if self._trusted(layer, "grants", _LATER) else []
         settings = self._merge_values()
         for layer in self._layers:
             self._add(layer, settings)
@@ -121,6 +131,7 @@ class Stack:
                 None if proposal in self.pending else pinned
             )
         settings.trusted = self.trusted
+        settings.awaits_trust = bool(self.pending)
         settings.agreed = self._record or {}
         settings.overrides = self._overrides
         settings.plugins_off = self._plugins.off
@@ -194,13 +205,16 @@ class Stack:
             yield Proposal("extensions", "", layer.origin, layer.extensions)
         if layer.claude:
             is_harmless = only_restricts(layer) and not layer.origin.endswith(_LOCAL)
+            later = _later_rules(layer)
             grants = {
-                "allow": [rule.text for rule in layer.rules if rule.effect == "allow"],
+                "allow": [r.text for r in layer.rules if r.effect == "allow" and r not in later],
                 "directory": layer.directories,
                 "mode": None if is_harmless else layer.values.get("mode"),
             }
             if given := {key: value for key, value in grants.items() if value}:
                 yield Proposal("grants", "", layer.origin, given)
+            if later:
+                yield Proposal("grants", _LATER, layer.origin, {"allow": [r.text for r in later]})
 
     def _propose_extensions(self) -> Iterator[Proposal]:
         for folder in dict.fromkeys((self.root, self._cwd)):
@@ -268,13 +282,21 @@ class Stack:
         return f"The {what} in {files} {why}, so they are off. `treadle trust` shows them."
 
 
+def _later_rules(layer: Layer) -> list[Rule]:
+    """A local file's allow rules that the first release passed over, and so never showed."""
+    if not layer.origin.endswith(_LOCAL):
+        return []
+    allowed = (rule for rule in layer.rules if rule.effect == "allow")
+    return [rule for rule in allowed if not re.fullmatch(_FIRST_RULES, rule.text)]
+
+
 def _suspends_trust(proposal: Proposal) -> bool:
     """Whether the project as a whole counts as untrusted while this waits.
 
     Earlier releases never showed the other kinds, and the trust that they recorded must last.
     """
     if proposal.kind == "grants":
-        return proposal.origin.endswith(_LOCAL)
+        return proposal.origin.endswith(_LOCAL) and proposal.name != _LATER
     return proposal.kind not in ("settings", "plugin", "front_matter")
 
 

@@ -95,6 +95,7 @@ class Settings(Written, kw_only=True):
     hooks: list[Declared] = []  # each file's `hooks` object
     mcp_servers: dict[str, Declared] = {}  # each entry of `mcpServers`
     trusted: bool = False  # the user trusts this project as it now is
+    awaits_trust: bool = False  # its files ask for something that the user has not agreed to
     warnings: list[str] = []
     #: The project's own extensions by name, each with its path as `origin`. None if not trusted.
     project_extensions: dict[str, Declared | None] = {}

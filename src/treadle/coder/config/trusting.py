@@ -15,7 +15,7 @@ from treadle.storage import replace_file
 def trust_request(cwd: Path) -> TrustRequest:
     """All that the project's files ask for and the user has not agreed to. It may be nothing."""
     stack = Stack(cwd)
-    return TrustRequest(stack.root, stack.pending, stack.trusted)
+    return TrustRequest(stack.root, stack.pending, stack.trusted and not stack.pending)
 
 
 def pending_trust(cwd: Path) -> TrustRequest | None:
