@@ -9,6 +9,7 @@ import pytest
 from treadle.coder import Options, Project, open_session
 from treadle.coder.approvals import approvals_of
 from treadle.coder.config.loading import personal_path
+from treadle.coder.permissions import Permissions
 from treadle.headless import run_headless
 from treadle.llm import Text, ToolResult
 from treadle.runner import Guardrail
@@ -96,7 +97,8 @@ async def test_an_earlier_approval_lifts_a_question_but_no_denial(project):
 
     turns = [call("bash", command="touch a"), call("bash", command="mkdir b")]
     async with await opened(project, None, *turns, deny=("bash(mkdir*)",)) as session:
-        session.parts.guardrails.insert(0, Approve())
+        guardrails = session.parts.guardrails
+        guardrails.insert(guardrails.index(session.get(Permissions)), Approve())
         await session.prompt("go")
     assert ((project / "a").exists(), (project / "b").exists()) == (True, False)
 
@@ -205,7 +207,7 @@ async def test_the_reports_name_each_rule_and_file(project):
         rules = (await session.command("permissions")).text
         files = (await session.command("settings")).text
     assert f"--allow\n  allow bash(make*)\n{shared}\n  deny  Read(.env)\n" in rules
-    assert f"{shared} (shared)\n  sets: permissions\n  ignored: permissions.allow" in files
+    assert f"{shared} (shared)\n  sets: permissions\n" in files and "not trusted: grants" in files
 
 
 async def test_the_trust_command_shows_and_then_pins(project):

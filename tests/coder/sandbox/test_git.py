@@ -1,5 +1,6 @@
 """Nothing that a command does makes the user's own git run a program, or lose a file."""
 
+import json
 import os
 import random
 from pathlib import Path
@@ -188,6 +189,15 @@ async def test_a_push_asks_before_it_runs_and_then_a_rule_runs_it(bench, remote)
         "one",
         "two",
     ]
+
+
+async def test_a_hook_that_allows_commands_does_not_let_a_push_out(bench, remote):
+    decision = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
+    hook = {"type": "command", "command": f"echo '{json.dumps({'hookSpecificOutput': decision})}'"}
+    opened = await bench("bubblewrap", hooks={"PreToolUse": [{"hooks": [hook]}]})
+    opened.user.answer = never
+    await opened.call(command="git push origin main")
+    assert len(opened.user.asked) == 1 and not git(remote, "branch")
 
 
 @pytest.mark.parametrize(

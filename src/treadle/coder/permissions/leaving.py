@@ -107,10 +107,13 @@ class Leaving(Guardrail):
             used = call.allowed_by(rules) or []
             flag = " ".join(f"--allow {shlex.quote(rule.text)}" for rule in used) or flag
         question = ruling.reason if ruling.effect == "ask" else _LEAVES
-        reason = " ".join(filter(None, [await self.reason(command, workspace), question, doubt]))
-        if doubt is None:
-            return replace(ruling, reason=reason)
-        return replace(ruling, effect="ask", reason=reason, always=(), flag=flag, risk="high")
+        need = await self.reason(command, workspace)
+        # A hook that allowed the call saw a command that would stay in the sandbox.
+        routine = ruling.routine and not (need or doubt)
+        ruling = replace(ruling, reason=" ".join(filter(None, [need, question, doubt])))
+        if doubt is not None:
+            ruling = replace(ruling, effect="ask", always=(), flag=flag, risk="high")
+        return replace(ruling, routine=routine)
 
     @contextlib.asynccontextmanager
     async def around(self, call: ToolUse, ctx: RunContext) -> AsyncIterator[None]:

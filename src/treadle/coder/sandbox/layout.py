@@ -89,7 +89,7 @@ def _kept_in_view(policy: Policy, replaced: list[str]) -> list[str]:
     for path in sorted({*wanted, *map(os.path.realpath, wanted)}):
         below = inside(path, replaced) and path not in replaced
         if below and os.path.exists(path) and not inside(path, (*kept, *policy.writable)):
-            # Under a link's own name, the covers of what it leads to would not hold.
+            # Under a link's own name, the masks of what it leads to would not hold.
             real = os.path.realpath(path)
             if real == path or not any(inside(secret, [real]) for secret in policy.unreadable):
                 kept.append(path)

@@ -153,7 +153,7 @@ def _be_a_supervisor(descriptors: list[int], unneeded: list[int]) -> None:
         woken, _ = process_tree.watch_children()
         for descriptor in unneeded:
             os.close(descriptor)
-        process_tree.become_supervisor(b"treadle-keeper")
+        process_tree.become_supervisor(b"treadle-command")
         supervisor.supervise(descriptors[0], descriptors[1], woken)
     finally:
         os._exit(0)
