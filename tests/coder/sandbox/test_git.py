@@ -104,6 +104,18 @@ async def test_hidden_files_are_neither_committed_nor_shown(bench, kind, project
     ]
 
 
+@pytest.mark.parametrize("name", ["vault/key", ".env.sample"])
+async def test_a_switch_that_must_write_a_hidden_file_fails_and_says_why(bench, project, name):
+    track(project, {name: "one"})
+    git(project, "branch", "old")
+    track(project, {name: "two"})
+    opened = await bench("bubblewrap", permissions={"deny": ["read(vault/**)", "read(.env.*)"]})
+    note = (await opened.fails("git switch old")).notes[0]
+    assert "sandbox hides" in note and name in note and (project / name).read_text() == "two"
+    await opened.ok("echo more >> README.md; git commit -qam More")
+    assert git(project, "show", "--name-only", "--format=") == "README.md"
+
+
 async def test_a_setting_that_a_command_commits_is_still_taken_back(bench, project):
     track(project, {".treadle/settings.json": '{"permissions": {"deny": ["read(.env)"]}}'})
     before = (project / ".treadle/settings.json").read_text()

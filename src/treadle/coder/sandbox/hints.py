@@ -37,6 +37,10 @@ def hint(output: str, backend: Backend, policy: Policy, cwd: str, *, failed: boo
     if offline and re.search(_OFFLINE, lower):
         but = "" if policy.frozen else _BUT_BY_PROXY
         return f"The sandbox has no network{but}. {leave}"
+    if failed and "would be overwritten by" in lower:  # git lists the files, from its top folder
+        for name in re.findall(r"(?m)^\t(.+)", text):
+            if hidden := next((p for p in policy.unreadable if p.endswith(f"/{name}")), None):
+                return f"The sandbox hides {hidden}, so git cannot update it. {leave}"
     if failed or _READ_ONLY in lower or re.search(_HALF_DONE, lower):
         for line in reversed(text.split("\n")):
             if cause := _cause_in(line[:1000], backend, policy, cwd):

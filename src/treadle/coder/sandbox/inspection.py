@@ -38,7 +38,7 @@ _UNFINISHED_REBASE = (
 
 
 class Refusal(str):
-    """A note that a change to git's settings or hooks was not kept. Its command fails."""
+    """A note that part of what git was asked to do did not take effect. Its command fails."""
 
 
 class History(Struct):

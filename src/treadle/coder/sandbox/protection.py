@@ -15,7 +15,7 @@ from treadle.coder.sandbox import repositories
 from treadle.coder.sandbox.git import config
 from treadle.coder.sandbox.git.config import PrivateConfig
 from treadle.coder.sandbox.git.hidden import HiddenFiles
-from treadle.coder.sandbox.inspection import History, Inspection, recovery_argv
+from treadle.coder.sandbox.inspection import History, Inspection, Refusal, recovery_argv
 from treadle.coder.sandbox.launcher.warden import REDIRECTION
 from treadle.coder.sandbox.layout import Mount
 from treadle.coder.sandbox.mount_guard import MountGuard
@@ -113,7 +113,7 @@ class Protection:
         with self._lock:
             self._commands -= 1
             self.unreviewed = jobs.any
-            notes = self._inspection.settle() + self._hidden.out_of_step()
+            notes = [*self._inspection.settle(), *map(Refusal, self._hidden.out_of_step())]
             for note in notes:
                 self._warn(note)
             if jobs.any or self._commands:
