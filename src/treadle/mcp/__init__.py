@@ -1,5 +1,6 @@
 """A client of the Model Context Protocol. The SDK is imported when the first server starts."""
 
+from treadle.mcp.config import basic_environment
 from treadle.mcp.host import Elicitation, Elicited, Host
 from treadle.mcp.listing import RemotePrompt
 from treadle.mcp.names import full_names
@@ -16,6 +17,7 @@ __all__ = [
     "McpTools",
     "RemotePrompt",
     "ServerTools",
+    "basic_environment",
     "full_names",
     "rank",
 ]

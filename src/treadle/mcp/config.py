@@ -33,6 +33,11 @@ _INHERITED = r"""(?x) HOME | LOGNAME | PATH | SHELL | TERM | USER | LANG | LC_\w
     | SSL_CERT_(FILE | DIR) | (REQUESTS | CURL)_CA_BUNDLE | XDG_\w+_(HOME | DIR)"""
 
 
+def basic_environment() -> dict[str, str]:
+    """The variables that a stdio server gets by default: the locale, proxies and the like."""
+    return {name: value for name, value in os.environ.items() if re.fullmatch(_INHERITED, name)}
+
+
 class IdentityProvider(Struct, frozen=True, rename="camel"):
     """A company's identity provider, which exchanges the user's ID token for access."""
 
@@ -112,7 +117,7 @@ def read_entry(
     )
     if config.transport == "stdio":
         if inherited is None:
-            inherited = {k: v for k, v in os.environ.items() if re.fullmatch(_INHERITED, k)}
+            inherited = basic_environment()
         return _local(replace(config, environment=dict(inherited)), entry, cwd, variables)
     return _remote(config, entry, variables)
 

@@ -236,12 +236,14 @@ async def test_a_long_result_is_whole_in_a_file_that_grep_opens(project):
     assert "FAILED" not in shown and found.endswith(":20001:FAILED")
 
 
-async def test_a_server_of_claudes_gets_the_environment_but_no_model_key(
+async def test_a_server_of_claudes_gets_the_variables_that_it_names_but_no_model_key(
     project, home, monkeypatch
 ):
     monkeypatch.setenv("SHOP_TOKEN", "t")
     monkeypatch.setenv("OPENAI_API_KEY", "k")
-    entry = stdio() | {"env": {"A": "${FROM_SETTINGS}", "B": "${UNSET}"}}
+    monkeypatch.setenv("BANK_TOKEN", "b")
+    passed_on = "-e SHOP_TOKEN -e OPENAI_API_KEY"
+    entry = stdio() | {"env": {"A": "${FROM_SETTINGS}", "B": "${UNSET}", "FLAGS": passed_on}}
     write(home / ".claude.json", json.dumps({"mcpServers": {"s": entry}}))
     write(home / ".claude/settings.json", '{"env": {"FROM_SETTINGS": "a"}}')
     async with scripted_session(
@@ -251,7 +253,7 @@ async def test_a_server_of_claudes_gets_the_environment_but_no_model_key(
         assert "so empty: UNSET" in (await session.command("mcp")).text
     environment = json.loads(outputs(session)[0])["env"]
     assert (environment["SHOP_TOKEN"], environment["A"]) == ("t", "a")
-    assert "OPENAI_API_KEY" not in environment
+    assert {"OPENAI_API_KEY", "BANK_TOKEN"}.isdisjoint(environment)
 
 
 async def test_an_agents_own_server_is_only_that_agents(project, home):

@@ -14,7 +14,7 @@ from treadle.coder.project import Project
 from treadle.coder.sandbox.keys import key_variables
 from treadle.errors import ConfigError
 from treadle.llm import Image
-from treadle.mcp import McpServer
+from treadle.mcp import McpServer, basic_environment
 
 _PROJECT_VARIABLES = ("TREADLE_PROJECT_DIR", "CLAUDE_PROJECT_DIR", "workspaceFolder")
 
@@ -32,10 +32,11 @@ class DeclaredServer(McpServer):
         environment = None
         self.unset: list[str] = []  #: variables that its entry names in vain
         if declared.claude:
-            # Claude Code gives a server the whole environment, and starts it with what is unset.
+            # As in Claude Code, it starts even if a variable that it names is unset.
             keys = key_variables(settings)
             inherited = {**os.environ, **variables}
-            environment = {k: v for k, v in inherited.items() if k not in keys}
+            given = _users_variables(declared) | variables
+            environment = {name: value for name, value in given.items() if name not in keys}
             del environment["workspaceFolder"]
             named = re.findall(r"\$\{(?:env:)?([A-Za-z_]\w*)\}", repr(declared.value))
             self.unset = sorted(set(named) - inherited.keys())
@@ -65,6 +66,18 @@ class DeclaredServer(McpServer):
 
     def check_image(self, data: bytes, kind: str) -> Image:
         return load_image(data, kind, "It").images[0]
+
+
+def _users_variables(declared: Declared) -> dict[str, str]:
+    """What a server in Claude's format gets of the user's environment.
+
+    Claude Code gives it all, and a plugin counts on that. Other servers were trusted on the
+    understanding that they get no secrets, so they get only those that their entry names.
+    """
+    if declared.plugin:
+        return dict(os.environ)
+    named = set(re.findall(r"\w+", repr(declared.value)))
+    return basic_environment() | {name: os.environ[name] for name in named & os.environ.keys()}
 
 
 class ProjectServers:
