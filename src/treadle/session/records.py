@@ -1,4 +1,4 @@
-"""The lines of a session file, and what each does to a conversation. See docs/using/sessions.md."""
+"""The lines of a session file, and what each one does. See docs/reference/formats.md."""
 
 from collections.abc import Iterable
 
