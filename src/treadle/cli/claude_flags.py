@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from treadle.headless.claude import ClaudeFormat
 
 _SYNONYMS = {
+    # Click takes a short flag for a misspelt long one first, and loads difflib to suggest another.
+    "-p": "--print",
+    "-c": "--continue",
     "-r": "--resume",
     "-n": "--name",
     "-v": "--version",

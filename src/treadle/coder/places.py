@@ -1,6 +1,7 @@
 """Where things are: the project, and Treadle's own folders outside it."""
 
 import hashlib
+import itertools
 import os
 import re
 from pathlib import Path
@@ -36,7 +37,10 @@ def project_root(cwd: Path) -> Path:
 
 def folders_down(root: Path, folder: Path) -> list[Path]:
     """Each folder from `root` down to `folder`; none if that is not below it."""
-    return [f for f in (*reversed(folder.parents), folder) if f.is_relative_to(root)]
+    depth = len(root.parts)
+    if folder.parts[:depth] != root.parts:
+        return []
+    return list(itertools.accumulate(folder.parts[depth:], Path.joinpath, initial=root))
 
 
 def project_key(root: Path) -> str:

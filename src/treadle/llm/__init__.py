@@ -3,8 +3,6 @@
 from treadle.lazy import lazy_exports
 from treadle.llm.config import ModelConfig, ProviderConfig, WireType
 from treadle.llm.conversation import Conversation
-from treadle.llm.discovery import Found, default_model, discover, list_models
-from treadle.llm.download import PullProgress, pull
 from treadle.llm.events import Emit, Event, Notice, TextDelta, ThinkingDelta, ignore
 from treadle.llm.fallback import Fallback
 from treadle.llm.messages import (
@@ -42,12 +40,19 @@ from treadle.llm.usage import Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from treadle.llm.discovery import Found, default_model, discover, list_models
+    from treadle.llm.download import PullProgress, pull
     from treadle.llm.http import Route
     from treadle.llm.live_check import EXPECTED_USAGE, LiveCheck
     from treadle.llm.presets import PRESETS
 else:
     __getattr__ = lazy_exports(
-        __name__, http=["Route"], live_check=["EXPECTED_USAGE", "LiveCheck"], presets=["PRESETS"]
+        __name__,
+        discovery=["Found", "default_model", "discover", "list_models"],
+        download=["PullProgress", "pull"],
+        http=["Route"],
+        live_check=["EXPECTED_USAGE", "LiveCheck"],
+        presets=["PRESETS"],
     )
 
 __all__ = [

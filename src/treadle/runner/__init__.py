@@ -2,11 +2,9 @@
 
 from treadle.lazy import lazy_exports
 from treadle.runner import events
-from treadle.runner.asking import AskBefore
 from treadle.runner.control import CancelHandle, Steering
 from treadle.runner.dispatch import ask_reviewer, dispatch_call
 from treadle.runner.events import RunEvent, StepEvent
-from treadle.runner.guard import Guarded, guarded
 from treadle.runner.options import Prompt, RunOptions
 from treadle.runner.output import ModelRetry, json_in
 from treadle.runner.prefix import Refresh
@@ -28,15 +26,19 @@ from treadle.runner.seams import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from treadle.runner.asking import AskBefore
     from treadle.runner.batch import close_batch
     from treadle.runner.chat import Chat, ChatState, server_sent_events
     from treadle.runner.checkpointed import Checkpointed
+    from treadle.runner.guard import Guarded, guarded
 else:
     __getattr__ = lazy_exports(
         __name__,
+        asking=["AskBefore"],
         batch=["close_batch"],
         chat=["Chat", "ChatState", "server_sent_events"],
         checkpointed=["Checkpointed"],
+        guard=["Guarded", "guarded"],
     )
 
 __all__ = [

@@ -15,6 +15,8 @@ from treadle.tools.json_schema import faults
 Validate = Callable[[Any], Any]
 _NAMED_SCHEMAS = ("properties", "$defs", "patternProperties")
 _DATA = ("default", "enum", "const", "examples", "required")
+#: Most parameters have one of these types, in which there is nothing to inspect.
+_PLAIN = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 class Shape:
@@ -25,9 +27,15 @@ class Shape:
         if isinstance(annotation, dict):
             self.schema: Json = annotation
             self._validate: Validate = partial(_fitting, annotation)
-            return
-        if isinstance(annotation, list):
+        elif isinstance(annotation, list):
             raise TypeError(f"{annotation!r} is no type: for a choice of types, write A | B")
+        elif type(annotation) is type and annotation in _PLAIN:
+            self.schema = {"type": _PLAIN[annotation]}
+            self._validate = partial(msgspec.convert, type=annotation)
+        else:
+            self._inspect(annotation)
+
+    def _inspect(self, annotation: Any) -> None:
         libraries = libraries_in(annotation)
         order = [_through_msgspec, _through_pydantic]
         if "pydantic" in libraries:

@@ -86,6 +86,12 @@ def within(path: str, folder: str, *, fold: bool = FOLDS_CASE) -> bool:
     return path.startswith(folder) and (folder == "/" or path[len(folder) : len(folder) + 1] in "/")
 
 
+def within_any(path: str, folders: Sequence[str]) -> bool:
+    """Whether `within` holds for any of the folders. It is quick where it holds for none."""
+    may_be = FOLDS_CASE or path.startswith(tuple(folders))
+    return may_be and any(within(path, folder) for folder in folders)
+
+
 def _match(segments: Sequence[str], parts: Sequence[str], fold: bool) -> bool:
     """Whether the segments match some leading run of the parts."""
     reached = {0}

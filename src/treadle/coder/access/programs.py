@@ -1,7 +1,6 @@
 """Finding a program that no command can have planted."""
 
 import os
-import shutil
 from collections.abc import Iterable
 
 
@@ -13,13 +12,22 @@ def inside(path: str, folders: Iterable[str]) -> bool:
 def find_program(name: str, writable: list[str]) -> str | None:
     """Like `which`, but never from a folder where a command may have put its own."""
     untrusted = [folder for folder in writable if not inside("/usr/bin", [folder])]
-    folders = [
+    folders = (
         folder
         for folder in (*os.get_exec_path(), *os.defpath.split(os.pathsep))
         if os.path.isabs(folder) and not inside(os.path.realpath(folder), untrusted)
         if not _belongs_to_a_project(folder)
-    ]
-    return shutil.which(name, path=os.pathsep.join(folders))
+    )
+    return program_in(name, folders)
+
+
+def program_in(name: str, folders: Iterable[str]) -> str | None:
+    """The first executable file of this name in the folders.
+
+    `shutil.which` would do, but brings three compression libraries into every start.
+    """
+    places = (os.path.join(folder, name) for folder in folders)
+    return next((p for p in places if os.path.isfile(p) and os.access(p, os.X_OK)), None)
 
 
 def _belongs_to_a_project(folder: str) -> bool:

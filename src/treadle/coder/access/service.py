@@ -7,9 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.coder.access import protected
 from treadle.coder.access.credentials import credential_paths, shows_a_process
-from treadle.coder.access.patterns import PathPattern, within
+from treadle.coder.access.patterns import PathPattern, within, within_any
 from treadle.coder.config import Settings
 from treadle.coder.config.rules import Effect, Rule, parse_rule
 from treadle.coder.places import config_dir, data_dir, output_dir
@@ -157,6 +156,8 @@ class Access:
             return True
         if self.unconfined:
             return False
+        from treadle.coder.access import protected
+
         inside = path.is_relative_to(workspace.root)
         if protected.has_protected_name(str(path.relative_to(workspace.root) if inside else path)):
             return True
@@ -168,6 +169,8 @@ class Access:
 
     def protected_paths(self, workspace: Workspace) -> list[Path]:
         """What a sandbox must keep unchanged, existing or not."""
+        from treadle.coder.access import protected
+
         writable = [workspace.root, *self.writable_folders]
         personal = [
             path
@@ -239,7 +242,7 @@ class Access:
         return os.path.realpath(data_dir() / "undo")
 
     def _is_credential(self, path: str) -> bool:
-        if any(within(path, place) for place in self._credentials):
+        if within_any(path, self._credentials):
             return not any(within(path, folder) for folder in self._granted)
         return shows_a_process(path)
 

@@ -1,18 +1,23 @@
 """What Claude Code's settings and flags ask of a session, beyond what other features read."""
 
 import os
-import shutil
 
 from msgspec.structs import replace
 
 from treadle.coder.claude import restrictions
-from treadle.coder.claude.report import claude_report, describe_set_up
 from treadle.coder.command import Answer, Command
 from treadle.coder.prompt import GUIDANCE
 from treadle.coder.sandbox.keys import key_variables
 from treadle.coder.session import CodingSession
 from treadle.coder.shell import Shell
 from treadle.coder.store import Store
+from treadle.lazy import lazy_exports
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from treadle.coder.claude.report import describe_set_up
+else:
+    __getattr__ = lazy_exports(__name__, report=["describe_set_up"])
 
 __all__ = ["describe_set_up", "install"]
 
@@ -38,6 +43,8 @@ async def install(session: CodingSession) -> None:
             session.warn(problem)
 
     async def report(arguments: str) -> Answer:
+        from treadle.coder.claude.report import claude_report
+
         return Answer(text=claude_report(session))
 
     async def plugins(arguments: str) -> Answer:
@@ -79,6 +86,8 @@ def _change_prompt(session: CodingSession) -> None:
 
 
 def _keep_nothing(session: CodingSession) -> None:
+    import shutil
+
     store = session.get(Store)
     session.parts.sinks.remove(store.file)
     if not store.path.exists():  # else it was resumed, and what it had stays

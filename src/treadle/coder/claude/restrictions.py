@@ -6,7 +6,6 @@ from treadle.coder.access import Access
 from treadle.coder.agents import Definition
 from treadle.coder.config.claude.layers import FLAGS_ORIGIN
 from treadle.coder.config.rules import Rule, nearest_tool, parse_rule
-from treadle.coder.permissions.ruling import concerns
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import Sandbox
 from treadle.coder.session import CodingSession
@@ -45,6 +44,8 @@ def install(session: CodingSession) -> None:
 
 def _why_barred(rules: list[Rule], tool: Tool, workspace: Workspace) -> str | None:
     """A tool that --disallowedTools names whole is not even offered."""
+    from treadle.coder.permissions.ruling import concerns
+
     rule = next((rule for rule in rules if concerns(rule, tool.name, tool.kind)), None)
     return f"{tool.name} is forbidden by {rule}." if rule else None
 

@@ -6,9 +6,8 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from msgspec.structs import replace
 
+from treadle.coder import dialect
 from treadle.coder.approvals import approvals_of
-from treadle.coder.dialect import own_arguments, tool_names
-from treadle.coder.dialect.tools import small_file
 from treadle.coder.hooks.engine import Hooks
 from treadle.coder.hooks.outcome import Outcome
 from treadle.coder.project import Workspace
@@ -34,7 +33,10 @@ class CallHooks(Guardrail):
     ) -> AbstractAsyncContextManager[object]:
         edits = ctx.tool and ctx.tool.kind == "edit" and self._hooks.has("PostToolUse")
         paths = map(ctx.deps.resolve, ctx.tool.paths(call.input) if ctx.tool and edits else ())
-        self._runs[ctx] = (time.monotonic(), {str(path): small_file(path) for path in paths})
+        self._runs[ctx] = (
+            time.monotonic(),
+            {str(path): dialect.small_file(path) for path in paths},
+        )
         return nullcontext()
 
     async def rewrite(self, call: ToolUse, ctx: RunContext[Workspace]) -> ToolUse:
@@ -48,7 +50,9 @@ class CallHooks(Guardrail):
         if outcome.updated_input is None:
             return call
         known = ctx.tool.parameters.get("properties", {})
-        return replace(call, input=call.input | own_arguments(outcome.updated_input, call, known))
+        return replace(
+            call, input=call.input | dialect.own_arguments(outcome.updated_input, call, known)
+        )
 
     async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
         outcome = self._outcomes[ctx]
@@ -114,11 +118,11 @@ class ReviewHooks(Reviewer):
             return request.deny(outcome.objection or outcome.stop or "")
         allowed = outcome.allowed and not outcome.questions
         if allowed and outcome.updated_input:
-            return request.edit(own_arguments(outcome.updated_input, call, call.input))
+            return request.edit(dialect.own_arguments(outcome.updated_input, call, call.input))
         if allowed:
             return request.approve()
         if hooks.session.options.interactive:
-            message = f"Treadle needs your permission to use {tool_names(call.name)[0]}"
+            message = f"Treadle needs your permission to use {dialect.tool_names(call.name)[0]}"
             fields = {"message": message, "notification_type": "permission_prompt"}
             await hooks.fire(
                 "Notification", fields, subject="permission_prompt", workspace=workspace

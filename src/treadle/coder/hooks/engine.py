@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from treadle.coder import dialect
 from treadle.coder.config import Declared, still_trusted
-from treadle.coder.dialect import CLAUDE_MODES, claude_model, tool_names
-from treadle.coder.dialect.tools import hook_inputs, tool_response
 from treadle.coder.hooks.definition import GUARDING, Declarations, Hook
 from treadle.coder.hooks.outcome import Exit, HookError, Outcome
 from treadle.coder.project import Workspace
@@ -104,23 +103,25 @@ class Hooks:
             return outcome
         workspace = workspace or self.session.workspace
         tool = self.session.parts.find_tool(call.name) if call else None
-        names = tool_names(call.name, tool) if call else (subject,) if subject else ()
+        names = dialect.tool_names(call.name, tool) if call else (subject,) if subject else ()
         if not (chosen := self._choose(event, names, call, workspace)):
             return outcome
         fields = self.common_fields(workspace) | {"hook_event_name": event} | fields
         if self.session.models.name:
             model = self.session.models.get()
             window = {"context_window_size": (await model.info()).context_window}
-            fields = {"model": claude_model(model.name), "context_window": window} | fields
+            fields = {"model": dialect.claude_model(model.name), "context_window": window} | fields
         if call is None:
             await self._run_all(chosen, fields, workspace, environment or {}, outcome)
             return outcome
-        inputs = hook_inputs(call, tool, workspace)
+        inputs = dialect.hook_inputs(call, tool, workspace)
         all_allowed = True
         for arguments in inputs:
             about = {"tool_name": names[0], "tool_use_id": call.id, "tool_input": arguments}
             if output:
-                about["tool_response"] = tool_response(call, arguments, output, originals or {})
+                about["tool_response"] = dialect.tool_response(
+                    call, arguments, output, originals or {}
+                )
             outcome.allowed = False
             await self._run_all(chosen, fields | about, workspace, {}, outcome)
             all_allowed = all_allowed and outcome.allowed
@@ -143,7 +144,7 @@ class Hooks:
             "session_id": session.id,
             "transcript_path": self.transcript(session.conversation, session.workspace),
             "cwd": str(workspace.cwd),
-            "permission_mode": CLAUDE_MODES.get(session.mode, session.mode),
+            "permission_mode": dialect.CLAUDE_MODES.get(session.mode, session.mode),
             **({"effort": {"level": session.effort}} if session.effort else {}),
             **{key: value for key, value in optional.items() if value},
         }

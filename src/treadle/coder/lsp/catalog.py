@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.coder.access.programs import program_in
 from treadle.coder.config.sections.lsp import LspServerSettings, LspSettings
 
 
@@ -94,7 +94,7 @@ def _for_installed_typescript(spec: Spec, root: Path) -> Spec:
     The project's TypeScript decides, whether it is at the root or one folder down.
     """
     packages = [root / "node_modules/typescript", *sorted(root.glob("*/node_modules/typescript"))]
-    if on_path := shutil.which("tsc"):
+    if on_path := program_in("tsc", os.get_exec_path()):
         packages.append(Path(on_path).resolve().parent.parent)
     for package in packages:
         with suppress(OSError):
@@ -120,11 +120,11 @@ def _locate(spec: Spec, given: LspServerSettings, root: Path) -> Spec:
         return replace(spec, unusable=f"lsp.servers.{spec.name} needs a command and extensions")
     name = os.path.expanduser(spec.command[0])
     folders = [str(root)] if "/" in name else filter(os.path.isabs, os.get_exec_path())
-    for program in (os.path.join(folder, name) for folder in folders):
-        if "\0" not in program and os.access(program, os.X_OK) and os.path.isfile(program):
-            forms = (os.path.realpath(program), os.path.realpath(os.path.dirname(program)))
-            in_project = any(Path(form).is_relative_to(root) for form in forms)
-            altered = bool(given.command or given.initialization_options)
-            risky = spec.runs_project_code or in_project or altered
-            return replace(spec, program=program, runs_project_code=risky)
-    return replace(spec, unusable=f"{name} is not {'a program' if '/' in name else 'on PATH'}")
+    if (program := program_in(name, folders)) is None:
+        where = "a program" if "/" in name else "on PATH"
+        return replace(spec, unusable=f"{name} is not {where}")
+    forms = (os.path.realpath(program), os.path.realpath(os.path.dirname(program)))
+    in_project = any(Path(form).is_relative_to(root) for form in forms)
+    altered = bool(given.command or given.initialization_options)
+    risky = spec.runs_project_code or in_project or altered
+    return replace(spec, program=program, runs_project_code=risky)

@@ -24,7 +24,8 @@ from treadle.coder.config.claude.installs import (
     plugins_dir,
     read_registry,
 )
-from treadle.coder.config.claude.manifest import MANIFEST, NAME, read_plugin
+from treadle.coder.config.claude.manifest import NAME, read_plugin
+from treadle.coder.config.claude.places import MANIFEST
 from treadle.coder.config.saving import locked
 from treadle.coder.places import project_root
 from treadle.coder.plugins import sources

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from treadle.coder.access import Access
 from treadle.coder.agents import Agents
-from treadle.coder.agents.child_config import model_named
 from treadle.coder.command import Answer
 from treadle.coder.config.rules import Rule
 from treadle.coder.frontmatter import DocumentError
@@ -18,7 +17,6 @@ from treadle.coder.hooks import Hooks
 from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.coder.skills.discovery import Behaviour, Skill, behaviour_of
-from treadle.coder.skills.expand import expand
 from treadle.coder.turn import Proceed, Turn
 from treadle.errors import ConfigError
 from treadle.llm import Effort, Image, Provider, Text, ToolUse, new_id
@@ -191,6 +189,8 @@ class Calls:
         return ToolOutput(prompt)
 
     async def _switch_model(self, behaviour: Behaviour) -> None:
+        from treadle.coder.agents.child_config import model_named
+
         session = self._session
         usual = self._models[0] if self._models else session.models.get()
         if behaviour.model and (model := model_named(behaviour.model, session, usual)) is not usual:
@@ -210,6 +210,8 @@ class Calls:
         arguments: str,
         run: Callable[[str], Awaitable[str]],
     ) -> str:
+        from treadle.coder.skills.expand import expand
+
         session = self._session
         folder = str(skill.path.parent)
         variables = {

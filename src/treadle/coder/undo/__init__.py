@@ -4,7 +4,7 @@ import functools
 
 from treadle.coder.command import Answer, Command
 from treadle.coder.session import CodingSession
-from treadle.coder.undo.report import Changes, FileChange, FilesChanged, FilesRestored, UndoReport
+from treadle.coder.undo.report import FileChange, FilesChanged, FilesRestored, UndoReport
 from treadle.coder.undo.service import Undo
 from treadle.lazy import lazy_exports
 
@@ -12,9 +12,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from treadle.coder.undo.history import History, restore_outside_session
     from treadle.coder.undo.relocation import move_history
+    from treadle.coder.undo.review import Changes
 else:
     __getattr__ = lazy_exports(
-        __name__, history=["History", "restore_outside_session"], relocation=["move_history"]
+        __name__,
+        history=["History", "restore_outside_session"],
+        relocation=["move_history"],
+        review=["Changes"],
     )
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""What undo tells people and models: the event after a turn, diffs, and an undo's report."""
+"""What undo tells people and models: the event after a turn, and an undo's report."""
 
 import os
 import re
@@ -8,7 +8,6 @@ from typing import Literal
 from msgspec import Struct
 
 from treadle.coder.access import Access
-from treadle.coder.diff import FileDiff
 from treadle.coder.session import CodingSession
 from treadle.llm import Event
 
@@ -35,14 +34,6 @@ class FilesRestored(Event, tag="files_restored"):
 
     paths: list[str]
     text: str
-
-
-class Changes(Struct, frozen=True, kw_only=True):
-    """What the agent changed and is not undone, by file and by hunk."""
-
-    scope: str  # `session`, `turn` for the latest, or the id of a turn
-    files: list[FileDiff]
-    more: int = 0  # changed files beyond those listed
 
 
 class UndoReport(Struct, frozen=True, kw_only=True):

@@ -26,9 +26,16 @@ from treadle.coder.undo.diffs import (
 from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.plan import CannotRevertError, revert_step
 from treadle.coder.undo.records import Change, State, Step, TurnRecord, is_folder, same
-from treadle.coder.undo.report import Changes
 from treadle.coder.undo.turns import Turns
 from treadle.errors import ConfigError, TreadleError
+
+
+class Changes(Struct, frozen=True, kw_only=True):
+    """What the agent changed and is not undone, by file and by hunk."""
+
+    scope: str  # `session`, `turn` for the latest, or the id of a turn
+    files: list[FileDiff]
+    more: int = 0  # changed files beyond those listed
 
 
 class ChangedFile(Struct, frozen=True):

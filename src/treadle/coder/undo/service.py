@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from treadle.coder.project import Workspace
 from treadle.coder.session import CodingSession
 from treadle.coder.turn import Proceed, Turn
-from treadle.coder.undo.report import Changes, FilesRestored, ModelNote, UndoReport, is_hidden
+from treadle.coder.undo.report import FilesRestored, ModelNote, UndoReport, is_hidden
 from treadle.coder.undo.session_lock import SessionLock
 from treadle.errors import TreadleError, describe_error
 from treadle.llm import Event, Text, ToolUse
@@ -28,7 +28,7 @@ from treadle.tools import RunContext, ToolError, in_thread
 if TYPE_CHECKING:
     from treadle.coder.undo.history import History
     from treadle.coder.undo.recorder import Recorder
-    from treadle.coder.undo.review import Review
+    from treadle.coder.undo.review import Changes, Review
 
 T = TypeVar("T")
 
@@ -113,7 +113,7 @@ class Undo(Guardrail):
         running = await self._recorder.so_far() if self._recorder and self._in_turn else None
         return await self._review(lambda review: review.diff(scope, hidden, running))
 
-    async def changes(self, scope: str = "session", *, for_model: bool = False) -> Changes:
+    async def changes(self, scope: str = "session", *, for_model: bool = False) -> "Changes":
         """The same as `diff`, by file and by hunk, but without a turn that is still running.
 
         `scope` is `session`, `turn` for the latest, or the `turn` of a `FilesChanged` event.
@@ -121,7 +121,7 @@ class Undo(Guardrail):
         hidden = self._is_hidden if for_model else None
         return await self._review(lambda review: review.changes(scope, hidden))
 
-    async def keep(self, ids: Sequence[str], scope: str = "session") -> Changes:
+    async def keep(self, ids: Sequence[str], scope: str = "session") -> "Changes":
         """Mark files and hunks from `changes` as reviewed. An undo still takes them back."""
         await self._review(lambda review: review.keep(ids, scope))
         return await self.changes(scope)

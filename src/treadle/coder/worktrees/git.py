@@ -10,7 +10,6 @@ import contextlib
 import copy
 import os
 import signal
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -131,6 +130,8 @@ class Git:
     @contextlib.contextmanager
     def temporary_index(self) -> Iterator["Git"]:
         """The same repository and work tree, with an empty index that is removed afterwards."""
+        import tempfile
+
         with tempfile.TemporaryDirectory(prefix="treadle-index-") as folder:
             yield self.with_index(Path(folder, "index"))
 

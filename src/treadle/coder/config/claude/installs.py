@@ -10,8 +10,7 @@ from typing import Any, Self
 
 from msgspec import Struct
 
-from treadle.coder.config.claude.manifest import MANIFEST, read_plugin
-from treadle.coder.config.claude.places import claude_dir
+from treadle.coder.config.claude.places import MANIFEST, claude_dir
 from treadle.coder.config.claude.schema import ClaudeSettings, Plugin
 from treadle.coder.config.document import FORMAT_VERSION, Document
 from treadle.coder.places import data_dir
@@ -168,6 +167,8 @@ class Installs:
         return installs[0] if installs else None
 
     def _read(self, folder: Path, plugin_id: str, home: Path, entry: Mapping[str, Any]) -> Plugin:
+        from treadle.coder.config.claude.manifest import read_plugin
+
         data = home / "data" / re.sub(r"[^A-Za-z0-9_-]", "-", plugin_id)
         options = self._settings.plugin_configs.get(plugin_id, {}).get("options")
         return read_plugin(folder, plugin_id, data, entry, options if type(options) is dict else {})

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from treadle.coder.config.claude.places import MANIFEST
 from treadle.coder.config.claude.schema import Plugin
 from treadle.coder.config.document import Document, nearest
 from treadle.errors import ConfigError
 
-MANIFEST = ".claude-plugin/plugin.json"
 NAME = r"\w[\w.-]{0,99}"
 _PARTS = ("skills", "commands", "agents", "outputStyles", "hooks", "mcpServers", "lspServers")
 _HONOURED = (*_PARTS, "name", "version", "userConfig", "dependencies", "defaultEnabled")

@@ -9,6 +9,8 @@ from pathlib import Path
 MANAGED_DIR = Path(
     "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 )
+#: The file that makes a folder a plugin.
+MANIFEST = ".claude-plugin/plugin.json"
 _MAX_SLUG = 200
 
 
