@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from treadle.coder.access.programs import find_program
+from treadle.coder.places import project_root
 from treadle.errors import ConfigError, TreadleError
 
 GIT_SECONDS = 600
@@ -107,7 +109,9 @@ def revision_of(folder: Path, copy: Path) -> str:
 def _git(folder: Path, *arguments: str) -> str:
     # Nothing of a source may run before the user has seen it, and its scripts keep their line ends.
     settings = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.autocrlf=false")
-    command = ["git", *(word for setting in settings for word in ("-c", setting)), *arguments]
+    if (git := find_program("git", [str(project_root(Path.cwd()))])) is None:
+        raise TreadleError("git is not installed")
+    command = [git, *(word for setting in settings for word in ("-c", setting)), *arguments]
     # Inside a git hook these name the user's own repository.
     located = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     environment = {name: value for name, value in os.environ.items() if name not in located}
@@ -120,8 +124,6 @@ def _git(folder: Path, *arguments: str) -> str:
             capture_output=True,
             timeout=GIT_SECONDS,
         )
-    except FileNotFoundError:
-        raise TreadleError("git is not installed") from None
     except subprocess.TimeoutExpired:
         raise TreadleError(f"git {arguments[0]} did not finish in {GIT_SECONDS} s") from None
     if run.returncode:
