@@ -71,12 +71,50 @@ def test_a_headless_run_imports_nothing_heavy(treadle, model):
         "pydantic",
         "mcp",
         "rich",
-        "prompt_toolkit",
         "starlette",
         "genai_prices",
         "tree_sitter",
     }
     assert imported & {*heavy, "yaml", "bs4", *EXTRAS} == set()
+
+
+#: Prints the loaded modules as the first connection is made. Timers never fire, so that
+#: work which is put off by a moment stays put off on a busy machine.
+AT_FIRST_REQUEST = """
+import os, sys, time
+
+def report(event, arguments):
+    if event == "socket.connect" and isinstance(arguments[1], tuple):
+        print(*sys.modules, flush=True)
+        os._exit(0)
+
+sys.addaudithook(report)
+time.monotonic = lambda: 0.0
+from treadle.cli import main
+main()
+"""
+NOT_FOR_THE_FIRST_REQUEST = """
+difflib random shutil sqlite3 tempfile
+treadle.coder.access.protected treadle.coder.claude.report treadle.coder.config.claude.manifest
+treadle.coder.dialect.tools treadle.coder.diff treadle.coder.files.reading
+treadle.coder.hooks.handlers treadle.coder.permissions.policy treadle.coder.sandbox.manager
+treadle.coder.undo.recorder treadle.coder.worktrees.service treadle.compact treadle.llm.discovery
+treadle.mcp treadle.tui
+"""
+
+
+def test_the_first_request_does_not_wait_for_what_tools_need(treadle, project):
+    run = subprocess.run(
+        [sys.executable, "-c", AT_FIRST_REQUEST, "-p", "go"],
+        cwd=project,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    loaded = set(run.stdout.split())
+    assert "treadle.llm.wire.chat" in loaded, run.stderr
+    assert loaded & set(NOT_FOR_THE_FIRST_REQUEST.split()) == set()
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ TOP_LEVEL_AWAIT = re.compile(r'"(await|async[ a-z]*)" (outside|(not )?allowed)')
 #: Only Treadle's insides use these, and reading them would take mypy most of its time.
 SLOW_LIBRARIES = """
 acp anyio azure botocore bs4 fastembed genai_prices google httpx2 huggingface_hub mcp mcp_types
-numpy opentelemetry PIL prompt_toolkit psycopg pypdf qdrant_client rich temporalio
+numpy opentelemetry PIL psycopg pypdf qdrant_client rich temporalio
 """
 #: What the types must say and refuse. A line marked `error` must draw one, and no other may.
 PROMISES = """

@@ -38,6 +38,24 @@ def test_keys_are_the_same_however_the_reads_fall():
     assert all(decode(data[:cut], data[cut:]) == whole for cut in range(len(data)))
 
 
+@pytest.mark.parametrize(
+    ("name", "sequences"),
+    [
+        ("home", ["\x1b[H", "\x1bOH", "\x1b[1~", "\x1b[7~"]),
+        ("end", ["\x1b[F", "\x1bOF", "\x1b[4~", "\x1b[8~"]),
+        ("c-left", ["\x1b[1;5D", "\x1b[5D", "\x1bOd"]),
+        ("m-right", ["\x1b[1;3C", "\x1b[1;9C"]),
+        ("m-c-s-up", ["\x1b[1;8A"]),
+        ("c-delete", ["\x1b[3;5~"]),
+        ("pagedown", ["\x1b[6~"]),
+        ("c-_", ["\x1f"]),
+        ("m-c-a", ["\x1b\x01"]),
+    ],
+)
+def test_a_key_has_one_name_in_every_terminal(name, sequences):
+    assert decode(*sequences) == [Key(name)] * len(sequences)
+
+
 @pytest.mark.parametrize("grapheme", ["e\u0301", "東", "👍🏽", "👨‍👩‍👧", "🇳🇴", "❤️", "\t"])
 def test_a_grapheme_moves_and_deletes_as_one(grapheme):
     assert after(f"a{grapheme * 2}", "backspace") == f"a{grapheme}|"

@@ -4,7 +4,6 @@ import functools
 import re
 from collections.abc import Callable
 
-from prompt_toolkit.document import Document
 from rich.cells import cell_len, split_graphemes
 from rich.text import Text
 
@@ -16,6 +15,8 @@ MAX_UNDO = 200
 LONG_PASTE_LINES = 10
 LONG_PASTE_CHARACTERS = 1000
 PASTED = r"\[(?:Pasted #\d+, [\d,]+ (?:lines|characters)|Image #\d+)\]"
+#: A move by words also stops where letters meet punctuation.
+_WORD = r"[0-9A-Z_a-z]+|[^0-9A-Z_a-z\s]+"
 _FLAG = "[\U0001f1e6-\U0001f1ff]{2}"
 
 
@@ -166,12 +167,13 @@ class Editor:
         return self.cursor + len(self.text[self.cursor :].partition("\n")[0])
 
     def _word_left(self, spaces_only: bool = False) -> int:
-        step = Document(self.text, self.cursor).find_previous_word_beginning(WORD=spaces_only)
-        return min(self.cursor + step if step else 0, self._left())
+        backwards = self.text[: self.cursor][::-1]
+        word = re.search(r"\S+" if spaces_only else _WORD, backwards)
+        return min(self.cursor - word.end() if word else 0, self._left())
 
     def _word_right(self) -> int:
-        step = Document(self.text, self.cursor).find_next_word_ending(include_current_position=True)
-        return max(self.cursor + step if step else len(self.text), self._right())
+        word = re.search(_WORD, self.text[self.cursor :])
+        return max(self.cursor + word.end() if word else len(self.text), self._right())
 
 
 _MOVES: dict[str, Callable[[Editor], int]] = {

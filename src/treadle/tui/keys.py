@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from msgspec import Struct
-from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 
 from treadle.llm.text import strip_controls
 
@@ -24,11 +23,32 @@ _NAMES = {
     "\x08": "backspace",
     # Ctrl+J, Alt+Enter, and Shift+Enter in the two ways that terminals tell it from Enter.
     **dict.fromkeys(("\n", "\x1b\r", "\x1b[13;2u", "\x1b[27;2;13~"), "newline"),
+    "\x1b": "escape",
+    **dict.fromkeys(("\x1b[Z", "\x1b\t", "\x1b[~"), "s-tab"),
+    "\x1bOc": "c-right",  # rxvt
+    "\x1bOd": "c-left",
 }
+#: A cursor key ends in a letter. An editing key has a number, and ends in a tilde.
+_CURSOR_KEY = r"\x1b(?:O|\[(?:1;)?(?P<modifier>\d{1,3})?)(?P<key>[A-DFH])"
+_EDITING_KEY = r"\x1b\[(?P<key>[1-8])(?:;(?P<modifier>\d{1,3}))?~"
+_KEYS = {
+    "A": "up",
+    "B": "down",
+    "C": "right",
+    "D": "left",
+    "2": "insert",
+    "3": "delete",
+    "5": "pageup",
+    "6": "pagedown",
+    **dict.fromkeys("H17", "home"),
+    **dict.fromkeys("F48", "end"),
+}
+#: The bits of a modifier, once 1 is taken from it: Alt or Meta, Ctrl, and Shift.
+_MODIFIERS = {"m-": 2 | 8, "c-": 4, "s-": 1}
 
 
 class Key(Struct, frozen=True):
-    """`name` is prompt_toolkit's (`c-a`, `s-tab`), `m-` and one of those, or a kind of `text`.
+    """`name` is a key after `m-` for Alt, `c-` for Ctrl and `s-` for Shift, or a kind of `text`.
 
     The kinds are `text` (typed), `paste` and `report` (the terminal's answer to a query).
     """
@@ -86,9 +106,10 @@ class KeyDecoder:
 def _name(sequence: str) -> str | None:
     if sequence in _NAMES:
         return _NAMES[sequence]
-    known = ANSI_SEQUENCES.get(sequence)
-    if isinstance(known, tuple):
-        return f"m-{known[-1].value}"
-    if known is not None:
-        return known.value
+    if len(sequence) == 1:
+        return f"c-{chr(ord(sequence) + 64).lower()}" if sequence < " " else None
+    if match := re.fullmatch(_CURSOR_KEY, sequence) or re.fullmatch(_EDITING_KEY, sequence):
+        held = max(int(match["modifier"] or 1) - 1, 0)
+        prefixes = (prefix for prefix, bits in _MODIFIERS.items() if held & bits)
+        return "".join(prefixes) + _KEYS[match["key"]]
     return f"m-{_name(sequence[1]) or sequence[1]}" if len(sequence) == 2 else None

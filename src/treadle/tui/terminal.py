@@ -7,9 +7,8 @@ import os
 import re
 import signal
 import sys
+import termios
 from collections.abc import Callable, Iterable, Iterator
-
-from prompt_toolkit.input.vt100 import raw_mode
 
 from treadle.tui.keys import Key, KeyDecoder
 
@@ -60,7 +59,7 @@ class Terminal:
     def take(self) -> None:
         """Read keys, one by one and unechoed, until `release`."""
         loop = asyncio.get_running_loop()
-        self._held.enter_context(raw_mode(self._input))
+        self._held.enter_context(_raw_input(self._input))
         self._held.callback(self.write, _RESTORE)
         self._held.callback(self._restore_title)
         self.write(_BRACKETED_PASTE)
@@ -128,6 +127,24 @@ class Terminal:
                 self.on_background(0.3 * red + 0.59 * green + 0.11 * blue > 0.5)
             else:
                 self._answered.set()
+
+
+@contextlib.contextmanager
+def _raw_input(descriptor: int) -> Iterator[None]:
+    """Every key arrives at once, as it was sent. Unlike `tty.setraw`, it leaves output alone."""
+    with contextlib.ExitStack() as undo:
+        with contextlib.suppress(termios.error):  # the window was closed
+            before = termios.tcgetattr(descriptor)
+            inputs, outputs, control, local, *speeds, characters = termios.tcgetattr(descriptor)
+            inputs &= ~(termios.IXON | termios.IXOFF)  # Ctrl+S and Ctrl+Q are keys
+            inputs &= ~(termios.ICRNL | termios.INLCR | termios.IGNCR)  # Enter is not Ctrl+J
+            local &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
+            characters[termios.VMIN] = 1
+            raw = [inputs, outputs, control, local, *speeds, characters]
+            termios.tcsetattr(descriptor, termios.TCSANOW, raw)
+            undo.enter_context(contextlib.suppress(termios.error))
+            undo.callback(termios.tcsetattr, descriptor, termios.TCSANOW, before)
+        yield
 
 
 def suspend() -> None:
