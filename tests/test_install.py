@@ -85,7 +85,7 @@ import os, sys, time
 
 def report(event, arguments):
     if event == "socket.connect" and isinstance(arguments[1], tuple):
-        print(*sys.modules, flush=True)
+        print(*sys.modules, file=sys.stderr, flush=True)
         os._exit(0)
 
 sys.addaudithook(report)
@@ -112,7 +112,7 @@ def test_the_first_request_does_not_wait_for_what_tools_need(treadle, project):
         text=True,
         timeout=120,
     )
-    loaded = set(run.stdout.split())
+    loaded = set(run.stderr.split())
     assert "treadle.llm.wire.chat" in loaded, run.stderr
     assert loaded & set(NOT_FOR_THE_FIRST_REQUEST.split()) == set()
 

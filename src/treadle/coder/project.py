@@ -50,7 +50,7 @@ class Workspace(Struct, frozen=True):
             path = self.temp.locate(path, self)
         if path == "~" or path.startswith("~/"):
             return Path(os.path.realpath(Path.home() / path[2:].lstrip("/")))
-        return Path(os.path.realpath(self.cwd / path))
+        return Path(os.path.realpath(os.path.join(self.cwd, path)))
 
     def show(self, path: Path) -> str:
         """A path as the model and the person should read it."""

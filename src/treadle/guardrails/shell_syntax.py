@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+__all__ = ["Command", "Redirect", "Script", "Word"]
+
 
 class Word(Struct, frozen=True):
     """One argument, as the shell splits them."""

@@ -62,7 +62,8 @@ class Connection(asyncio.Protocol):
             head = h11.Request(method=method, target=target.encode(), headers=fields)
         except h11.LocalProtocolError:  # its own message would quote a key
             raise TransportError("the URL or a header holds a character that HTTP bans") from None
-        for event in (head, h11.Data(data=body), h11.EndOfMessage()):
+        self._transport.write(self._http.send(head))  # whole, or each line would be a packet
+        for event in (h11.Data(data=body), h11.EndOfMessage()):
             for piece in self._http.send_with_data_passthrough(event) or ():
                 self._transport.write(memoryview(piece))  # a long history is not copied
         while not isinstance(reply := await self._next_event(), h11.Response):
@@ -71,8 +72,21 @@ class Connection(asyncio.Protocol):
         return reply
 
     async def body(self) -> AsyncGenerator[bytes]:
-        while isinstance(event := await self._next_event(), h11.Data):
-            yield bytes(event.data)
+        """All that has arrived comes as one piece, so a reader that is behind catches up."""
+        while True:
+            arrived = bytearray()
+            try:
+                while isinstance(event := self._parse(), h11.Data):
+                    arrived += event.data
+            except TransportError:
+                if arrived:
+                    yield bytes(arrived)
+                raise
+            if arrived:
+                yield bytes(arrived)
+            if event is not h11.NEED_DATA:
+                return
+            self._http.receive_data(await self._receive())
 
     def rest(self) -> bool:
         """Make ready for another request. False if this one's end does not allow that."""
@@ -94,13 +108,16 @@ class Connection(asyncio.Protocol):
             self._transport.abort()
 
     async def _next_event(self) -> Any:
+        while (event := self._parse()) is h11.NEED_DATA:
+            self._http.receive_data(await self._receive())
+        return event
+
+    def _parse(self) -> Any:
         try:
-            while (event := self._http.next_event()) is h11.NEED_DATA:
-                self._http.receive_data(await self._receive())
+            return self._http.next_event()
         except h11.RemoteProtocolError as error:
             hung_up = self._ended and self._http.trailing_data[1]
             raise TransportError("the server hung up" if hung_up else str(error)) from None
-        return event
 
     async def _receive(self) -> bytes:
         """Empty at the end."""

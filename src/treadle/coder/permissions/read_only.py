@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from treadle.guardrails.shell_parse import Command
+from treadle.guardrails.shell_syntax import Command
 
 #: `nothing` on the disk; the `names` of files; the `files` that it names; a whole `tree`; or `any`.
 Shows = Literal["nothing", "names", "files", "tree", "any"]

@@ -4,7 +4,6 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterator
-from pathlib import Path
 
 MAX_BYTES = 32 << 20
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -15,7 +14,7 @@ def folder_of(path: str, *, create: bool = False) -> Iterator[int]:
     """A descriptor for the folder that holds `path`."""
     folder = os.open("/", _FOLDER)
     try:
-        for name in Path(path).parent.parts[1:]:
+        for name in filter(None, path.rstrip("/").split("/")[:-1]):
             if create:
                 with contextlib.suppress(OSError):
                     os.mkdir(name, dir_fd=folder)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from treadle.coder.access.programs import inside
 from treadle.coder.project import Workspace
 from treadle.tools import in_thread
 
@@ -54,7 +55,7 @@ class TempFiles:
         named = re.match(r"(/(?:var/)?tmp)/+([^/]+)", path)
         if not named or ".." in path.split("/") or not self._replaces_tmp():
             return path
-        if Path(path).is_relative_to(workspace.root):
+        if inside(os.path.normpath(path), [str(workspace.root)]):
             return path
         rest = path[named.start(2) :]
         if not os.path.lexists(named[0]):

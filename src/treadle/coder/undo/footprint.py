@@ -7,7 +7,7 @@ import re
 from functools import cached_property
 
 from treadle.coder.permissions.read_only import shows
-from treadle.guardrails.shell_parse import Command, Word, parse
+from treadle.guardrails.shell_syntax import Command, Word
 
 _HARMLESS = frozenset(("wait", "exit", "set", "read", "export", "break", "continue", "mktemp"))
 #: These change only the paths that they are given.
@@ -84,6 +84,8 @@ class Footprint:
     @cached_property
     def _script(self) -> tuple[list[Command], list[Word], list[Word], bool]:
         """Its commands, what it redirects to and from, and whether all of it was understood."""
+        from treadle.guardrails.shell_parse import parse  # only a turn with changes needs it
+
         script = parse(self._text)
         return (
             [command for command in script.commands if command.words],

@@ -186,8 +186,8 @@ def proxy_variables(port: int, environment: dict[str, str]) -> dict[str, str]:
     standard["no_proxy"] = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
     variables = standard | {name.upper(): value for name, value in standard.items()}
     variables |= {"YARN_HTTP_PROXY": url, "YARN_HTTPS_PROXY": url, "NODE_USE_ENV_PROXY": "1"}
-    own = r"(npm_config_(https_)?|pip_|cargo_http_)proxy"
-    variables |= {name: url for name in environment if re.fullmatch(own, name, re.IGNORECASE)}
+    own = ("npm_config_proxy", "npm_config_https_proxy", "pip_proxy", "cargo_http_proxy")
+    variables |= {name: url for name in environment if name.lower() in own}
     # Java reads no variable but JAVA_TOOL_OPTIONS, which it announces in every program's output.
     java = [f"-D{s}.proxyHost=127.0.0.1 -D{s}.proxyPort={port}" for s in ("http", "https")]
     java.append("-Daether.connector.http.useSystemProperties=true")  # for Maven 3.9
