@@ -24,6 +24,8 @@ def escape_surrogates(text: str) -> str:
 
 def strip_controls(text: str) -> str:
     """Output without its escape sequences and control characters. Tabs and newlines stay."""
+    if text.isprintable():
+        return text
     return re.sub(f"{_ESCAPE_SEQUENCE}|{_CONTROL}", "", escape_surrogates(text))
 
 

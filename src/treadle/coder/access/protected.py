@@ -66,9 +66,10 @@ def agent_settings(root: Path, cwd: Path) -> list[Path]:
 
 def git_folders(root: Path) -> tuple[Path, Path]:
     """A work tree's own git folder, and the one that it shares with any linked worktrees."""
-    pointer = _text(root / ".git").partition("gitdir:")[2].strip()
+    usual = root / ".git"
+    pointer = _text(usual).partition("gitdir:")[2].strip()
     if not pointer or "\0" in pointer:
-        return root / ".git", root / ".git"
+        return usual, usual
     own = Path(os.path.realpath(root / pointer))
     shared = _text(own / "commondir").strip().replace("\0", "")
     return own, Path(os.path.realpath(own / shared))

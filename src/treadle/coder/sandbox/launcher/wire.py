@@ -4,6 +4,7 @@ import _socket
 import marshal
 import os
 import struct
+import sys
 
 # What Treadle asks of the launcher. Each request is one byte, with descriptors.
 SUPERVISE = b"!"  # fork a supervisor, for this control socket and this output
@@ -35,7 +36,8 @@ Request = tuple[list[bytes], dict[bytes, bytes], bytes, bool]
 
 def pack_request(argv: list[str], environment: dict[str, str], cwd: str, terminal: bool) -> bytes:
     # As bytes, since `-I` may give the launcher another file name encoding than Treadle's.
-    variables = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+    codec = (sys.getfilesystemencoding(), sys.getfilesystemencodeerrors())
+    variables = {name.encode(*codec): value.encode(*codec) for name, value in environment.items()}
     words = [os.fsencode(word) for word in argv]
     body = marshal.dumps((words, variables, os.fsencode(cwd), terminal))
     return _LENGTH.pack(len(body)) + body

@@ -87,7 +87,8 @@ def named_ports(command: str, environment: Mapping[str, str], root: Path) -> set
     """The ports of the loopback URLs that a command is likely to use. It reads the disk."""
     urls = ((name, text) for name, text in environment.items() if "://" in text)
     texts = [text for name, text in urls if re.search(_SERVICE_VARIABLE, name)]
-    files = [f"{folder}/{name}" for folder in (root, Path.home()) for name in _SERVICE_FILES]
+    folders = (str(root), os.path.expanduser("~"))
+    files = [f"{folder}/{name}" for folder in folders for name in _SERVICE_FILES]
     for file in filter(os.path.isfile, [*files, f"{git_folders(root)[1]}/config"]):
         texts.append((read_plain(os.path.realpath(file)) or b"").decode(errors="replace"))
     return {int(port) for text in (command, *texts) for port in re.findall(_LOOPBACK_URL, text)}
