@@ -18,8 +18,8 @@ from treadle.coder import (
     config,
     open_session,
     setup,
+    store,
 )
-from treadle.coder.store import Store, session_choices
 from treadle.coder.worktrees import worktrees_of
 from treadle.errors import ConfigError, TreadleError, describe_error
 from treadle.printing import diverted
@@ -126,7 +126,7 @@ class App:
         return Project(project.cwd)
 
     async def _pick_session(self, project: Project) -> str | None:
-        if not (choices := await asyncio.to_thread(session_choices, project.root)):
+        if not (choices := await asyncio.to_thread(store.session_choices, project.root)):
             raise ConfigError(f"there is no earlier session in {project.root}")
         self._display.abort = None  # so that Ctrl+C closes the picker
         picker = Picker(self._display, "Resume which session?", choices, back="leave", search=True)
@@ -147,7 +147,7 @@ class App:
                     opening = await chat.run(opening)
                 finally:
                     self._take_back(chat)
-                    path = session.get(Store).path
+                    path = session.get(store.Store).path
                     self._resumable = session.id if path.exists() else self._resumable
                     self._worktree = await _worktree_with_work(session)
             if opening.reopen is None:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shlex
-import tempfile
 from pathlib import Path
 
 from treadle.llm.text import strip_controls
@@ -14,6 +13,8 @@ from treadle.tui.messages import notice
 
 async def edit_outside(editor: Editor, display: Display) -> None:
     """If the editor fails, the text stays as it was."""
+    import tempfile
+
     with tempfile.TemporaryDirectory(prefix="treadle-") as folder:
         path = Path(folder, "prompt.md")
         path.write_text(before := editor.value, "utf-8")

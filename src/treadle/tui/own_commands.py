@@ -1,7 +1,6 @@
 """What only the terminal can do: `/copy`, and `!command` on the person's real terminal."""
 
 import re
-import shutil
 
 from rich.text import Text
 
@@ -52,6 +51,8 @@ async def run_own_command(session: CodingSession, display: Display, command: str
         output = finished.output
         display.print(whole_output(output, display.width), joined=True)
     else:
+        import shutil
+
         argv = [shutil.which("bash") or "/bin/sh", "-c", command]
         with display.lend():
             handed = await run_on_terminal(
