@@ -14,7 +14,7 @@ CHECK = "from area import area; assert area(3, 4) == 12, f'area(3, 4) gave {area
 
 def show(report: Report) -> None:
     judgement = report.judgement
-    verdict = judgement.feedback.splitlines()[-1] if isinstance(judgement, Retry) else judgement
+    verdict = judgement.feedback.splitlines()[-1] if isinstance(judgement, Retry) else "passed"
     print(f"attempt {report.number}: the model said {report.result.text!r}; check: {verdict}")
 
 

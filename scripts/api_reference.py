@@ -18,8 +18,6 @@ SOURCE = ROOT / "src"
 PAGES = ROOT / "docs/api"
 #: The command line, which no program imports.
 LEFT_OUT = ("treadle.cli",)
-#: Beside packages and top-level modules, these have an `__all__` that is meant for users.
-ALSO = ("treadle.runner.events",)
 WIDTH = 100
 NOTICE = """\
 <!-- Written by scripts/api-reference. Change the docstrings, not this page. -->
@@ -90,9 +88,9 @@ def imported(body, name, module):
 
 
 def public_modules():
-    paths = [*SOURCE.glob("treadle/**/__init__.py"), *SOURCE.glob("treadle/[a-z]*.py")]
+    paths = SOURCE.glob("treadle/**/*.py")
     parts = [path.relative_to(SOURCE).with_suffix("").parts for path in paths]
-    names = {".".join(each).removesuffix(".__init__") for each in parts} | set(ALSO)
+    names = {".".join(each).removesuffix(".__init__") for each in parts}
     return sorted(name for name in names if not name.startswith(LEFT_OUT) and exports(name))
 
 

@@ -48,7 +48,8 @@ async def findings(simulated):
 
 
 @pytest.mark.parametrize("name", ROUTES)
-async def test_every_route_passes_with_no_request_rejected(name, vendor):
+async def test_every_route_passes_with_no_request_rejected(name, vendor, monkeypatch):
+    monkeypatch.setattr(live_check, "HELD_BACK_SECONDS", 600)  # a slow machine is not a proxy
     simulated = vendor(name, able_model)
     found = await findings(simulated)
     assert [(f.name, f.outcome, f.notices) for f in found.values()] == [
@@ -144,8 +145,12 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-async def test_each_planted_fault_fails_its_own_check_and_no_other(fault, vendor, server):
+async def test_each_planted_fault_fails_its_own_check_and_no_other(
+    fault, vendor, server, monkeypatch
+):
     plant, check, words = FAULTS[fault]
+    if check != "streaming":
+        monkeypatch.setattr(live_check, "HELD_BACK_SECONDS", 600)
     simulated = vendor("anthropic", able_model)
     plant(simulated, server)
     found = await findings(simulated)

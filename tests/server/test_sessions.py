@@ -120,3 +120,13 @@ def test_a_client_that_never_reads_holds_up_neither_turns_nor_shutdown(server, m
             gap, first = next(late), next(late)
         assert (gap["type"], gap["after"], first["seq"]) == ("gap", 1, gap["seq"] + 1)
         assert (server.stop(), server.process.returncode) == ("", 0)
+
+
+def test_a_stored_sessions_view_is_not_sent_twice(treadle, serve):
+    """A whole view would send a reader who has scrolled up back to the end."""
+    session_id = treadle.events("Hello")[0]["conversation_id"]
+    http = serve().http
+    path = f"/v1/sessions/{session_id}/view"
+    first = http.get(path).json()
+    position = {"epoch": first["epoch"], "after": first["summary"]["revision"]}
+    assert (len(first["items"]), http.get(path, params=position).json()["items"]) == (2, [])

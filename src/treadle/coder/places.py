@@ -10,14 +10,17 @@ __all__ = ["cache_dir", "config_dir", "data_dir", "project_key", "project_root"]
 
 
 def config_dir() -> Path:
+    """Where personal settings, trust and sign-ins are kept."""
     return _xdg("XDG_CONFIG_HOME", ".config")
 
 
 def data_dir() -> Path:
+    """Where sessions, undo history and worktrees are kept."""
     return _xdg("XDG_DATA_HOME", ".local/share")
 
 
 def cache_dir() -> Path:
+    """Where Treadle keeps what it can make again."""
     return _xdg("XDG_CACHE_HOME", ".cache")
 
 

@@ -31,6 +31,8 @@ class _Record(Struct, frozen=True, omit_defaults=True, tag_field="type"):
 
 
 class Header(_Record, frozen=True, tag="session"):
+    """The first line of a session file."""
+
     version: int
     id: str
     created: float
@@ -47,6 +49,8 @@ class Context(_Record, frozen=True, tag="context"):
 
 
 class Setup(_Record, frozen=True, tag="setup"):
+    """The prompt and the tools of the context that follows."""
+
     system: str | None
     tools: list[ToolSpec]
 
@@ -61,10 +65,14 @@ class Entry(_Record, frozen=True, tag="message"):
 
 
 class Started(_Record, frozen=True, tag="started"):
+    """A call is about to run."""
+
     id: str
 
 
 class Finished(_Record, frozen=True, tag="finished"):
+    """A call has ended."""
+
     result: ToolResult
 
 
@@ -73,6 +81,8 @@ class Notes(_Record, frozen=True, tag="notes"):
 
 
 class State(_Record, frozen=True, tag="state"):
+    """A change to one section of the conversation's state."""
+
     section: str
     set: Json = {}
     unset: list[str] = []
@@ -84,6 +94,8 @@ class Size(_Record, frozen=True, tag="size"):
 
 
 class Spent(_Record, frozen=True, tag="usage"):
+    """What one request cost."""
+
     model: str
     usage: Usage
     agent: str | None = None

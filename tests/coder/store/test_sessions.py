@@ -72,7 +72,7 @@ async def test_a_session_is_found_by_the_start_of_its_id(stored, opened, project
     for unknown in ("zz", "*", f"../{path.parent.name}/ab12"):
         with pytest.raises(ConfigError, match="there is no session"):
             await opened(resume=unknown)
-    with pytest.raises(ConfigError, match="there is no session"):
+    with pytest.raises(ConfigError, match=r"belongs to .*--resume ab12 --fork"):
         await opened(resume="ab12", cwd=tmp_path)
 
 

@@ -210,7 +210,9 @@ async def test_the_repository_is_never_changed_and_none_of_its_programs_run(agen
     repository = contents(project / ".git", skip=())
     await agent.turn(bash("echo x > README.md"))
     assert (await agent.undo()).ok and (await agent.redo()).ok
-    assert contents(project / ".git", skip=()) == repository
+    # While a sandbox runs, its private copy of the configuration lies beside the real one.
+    now = contents(project / ".git", skip=())
+    assert {n: e for n, e in now.items() if not n.startswith(b"config.sandbox-")} == repository
     assert not spy.with_suffix(".ran").exists()
 
 

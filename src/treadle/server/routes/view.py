@@ -162,7 +162,8 @@ async def _timeline(call: Call) -> tuple[Timeline, Summary]:
     if summary is None:
         raise RefusedError("not_found", f"there is no session {session_id!r}")
     timeline = await sessions.stored_timeline(session_id, running=summary.status == "working")
-    return timeline, summary
+    # The client asks next for what came after this revision, so it must cover the items just read.
+    return timeline, replace(summary, revision=sessions.revisions.latest)
 
 
 def _describe_loaded(view: View, loaded: LoadedSession) -> None:
