@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from treadle.llm.connection import TransportError
 from treadle.llm.http import ConnectError, Route, root_cause
+from treadle.llm.http_reply import TransportError
 
 OK = b"HTTP/1.1 200 OK\r\n"
 HELLO = OK + b"Content-Length: 5\r\n\r\nhello"
@@ -70,6 +70,12 @@ def tls(request, authority, monkeypatch):
         b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\n" + HELLO,
         CHUNKED + b"2;x=y\r\nhe\r\n3\r\nllo\r\n0\r\nTrailer: z\r\n\r\n",
         b"HTTP/1.0 200 OK\r\n\r\nhello",
+        b"HTTP/1.1 200\nContent-Length: 5\n\nhello",
+        OK + b"X: one\r\n two\r\nY:\r\nZ: \xe9\x01\r\nContent-Length:5 \r\n\r\nhello",
+        OK + b"Content-Length: 5\r\nContent-Length: 5\r\n\r\nhello",
+        OK + b"Content-Length: 2\r\nTransfer-Encoding: Chunked\r\n\r\n5 \r\nhello\r\n0\r\n\r\n",
+        HELLO + HELLO,
+        HELLO + b"junk",
     ],
 )
 async def test_every_framing_is_read_however_it_is_split(raw, tls):
@@ -88,10 +94,16 @@ async def test_every_framing_is_read_however_it_is_split(raw, tls):
         (HELLO[:20], "hung up"),
         (HELLO[:-1], "hung up"),
         (CHUNKED + b"2\r\nhe\r\n", "hung up"),
-        (b"SSH-2.0-OpenSSH\r\n\r\n", "illegal status line"),
+        (b"SSH-2.0-OpenSSH\r\n\r\n", "not (valid )?HTTP"),
+        (b"220 ready\r\n", "not HTTP"),
+        (OK + b"Content-Length: 5\r\nContent-Length: 2\r\n\r\nhello", "not valid HTTP"),
+        (OK + b"Transfer-Encoding: gzip\r\n\r\nhello", "encoding is gzip"),
+        (CHUNKED + b"2\r\nhello\r\n0\r\n\r\n", "not valid HTTP"),
+        (CHUNKED + b"0\r\nX: " + b"x" * 2**20, "too long"),
+        (b"HTTP/1.1 101 Switching\r\n\r\n", "did not answer"),
         (OK + b"X: " + b"x" * 2**20, "too long"),
     ],
-    ids=["nothing", "head", "body", "chunks", "not HTTP", "endless head"],
+    ids=lambda value: str(value[-30:]),
 )
 async def test_a_broken_reply_never_passes_for_a_whole_one(raw, words, tls):
     async with serving(saying(raw), tls) as url:
@@ -161,10 +173,13 @@ async def test_bytes_sent_to_an_idle_connection_are_not_taken_for_the_next_reply
         assert await get(url) == (200, b"hello")
 
 
-async def test_a_header_cannot_add_another_and_the_error_does_not_quote_it():
+@pytest.mark.parametrize(
+    "headers", [{"authorization": "secret\r\nx: y"}, {"x\n": "secret"}, {"x": "secret\0"}]
+)
+async def test_a_header_cannot_add_another_and_the_error_does_not_quote_it(headers):
     async with serving(saying(HELLO)) as url:
         with pytest.raises(TransportError, match="HTTP bans") as raised:
-            await get(url, {"authorization": "secret\r\nx: y"})
+            await get(url, headers)
     assert "secret" not in str(raised.value)
 
 

@@ -295,8 +295,8 @@ def _check_grant(client: SignIn, identity: Json, scope: str, nonce: str) -> None
 
 
 async def _post(issuer: str, path: str, form: dict[str, str]) -> Json:
-    from treadle.llm.connection import TransportError
     from treadle.llm.http import Route, root_cause
+    from treadle.llm.http_reply import TransportError
 
     headers = {"content-type": "application/x-www-form-urlencoded"}
     try:

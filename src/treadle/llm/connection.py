@@ -1,21 +1,19 @@
-"""One HTTP/1.1 connection: asyncio moves the bytes, and h11 speaks the protocol."""
+"""One HTTP/1.1 connection, over asyncio."""
 
 import asyncio
+import re
 import ssl
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Mapping
-from typing import Any, cast
+from typing import cast
 
-import h11
+from treadle.llm.http_reply import MAX_HEAD_BYTES, ReplyParser, TransportError
 
 IDLE_SECONDS = 60.0
-MAX_HEAD_BYTES = 100 * 2**10
 NEXT_ADDRESS_SECONDS = 0.25  # before a host's other addresses are tried too
-
-
-class TransportError(Exception):
-    """A connection failed, or what came over it is not HTTP."""
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9a-zA-Z]+")
 
 
 class Connection(asyncio.Protocol):
@@ -23,7 +21,6 @@ class Connection(asyncio.Protocol):
 
     def __init__(self) -> None:
         self._transport: asyncio.Transport
-        self._http = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
         self._unread: deque[bytes] = deque()
         self._changed = asyncio.Event()
         self._ended = False  # nothing more will arrive
@@ -44,10 +41,9 @@ class Connection(asyncio.Protocol):
         """Have the proxy at the other end pass TLS through to `host`."""
         target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         head = await self.request("CONNECT", target, {"host": target, **headers})
-        if not 200 <= head.status_code < 300:
+        if not 200 <= head.status < 300:
             reason = head.reason.decode("ascii", "ignore")
-            raise TransportError(f"the proxy answered {head.status_code} {reason}".rstrip())
-        self._http = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
+            raise TransportError(f"the proxy answered {head.status} {reason}".rstrip())
         self._unread.clear()  # nothing sent in the clear may pass for the server's reply
         loop = asyncio.get_running_loop()
         secured = await loop.start_tls(self._transport, self, tls, server_hostname=host)
@@ -55,48 +51,37 @@ class Connection(asyncio.Protocol):
 
     async def request(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes = b""
-    ) -> h11.Response:
+    ) -> ReplyParser:
         """Returns at the head of the reply."""
-        fields = [(name.encode(), value.encode()) for name, value in headers.items()]
-        try:
-            head = h11.Request(method=method, target=target.encode(), headers=fields)
-        except h11.LocalProtocolError:  # its own message would quote a key
-            raise TransportError("the URL or a header holds a character that HTTP bans") from None
-        self._transport.write(self._http.send(head))  # whole, or each line would be a packet
-        for event in (h11.Data(data=body), h11.EndOfMessage()):
-            for piece in self._http.send_with_data_passthrough(event) or ():
-                self._transport.write(memoryview(piece))  # a long history is not copied
-        while not isinstance(reply := await self._next_event(), h11.Response):
-            if not isinstance(reply, h11.InformationalResponse):
+        self._transport.write(_request_head(method, target, headers))
+        self._transport.write(memoryview(body))  # a long history is not copied
+        while (reply := ReplyParser(await self._next_head())).status < 200:
+            if reply.status == 101:
                 raise TransportError("the server did not answer the request")
         return reply
 
-    async def body(self) -> AsyncGenerator[bytes]:
+    async def body(self, reply: ReplyParser) -> AsyncGenerator[bytes]:
         """All that has arrived comes as one piece, so a reader that is behind catches up."""
-        while True:
-            arrived = bytearray()
+        while not reply.complete:
+            if not (data := await self._receive()):
+                if reply.ends_with_connection:
+                    return
+                raise TransportError("the server hung up")
             try:
-                while isinstance(event := self._parse(), h11.Data):
-                    arrived += event.data
+                reply.feed(data)
             except TransportError:
-                if arrived:
-                    yield bytes(arrived)
+                if reply.body:
+                    yield b"".join(reply.body)
                 raise
-            if arrived:
-                yield bytes(arrived)
-            if event is not h11.NEED_DATA:
-                return
-            self._http.receive_data(await self._receive())
+            if reply.body:
+                arrived = b"".join(reply.body)
+                reply.body.clear()
+                yield arrived
 
-    def rest(self) -> bool:
-        """Make ready for another request. False if this one's end does not allow that."""
-        http = self._http
-        finished = http.our_state is http.their_state is h11.DONE and not http.trailing_data[0]
-        if not finished or self._ended:
-            return False
-        http.start_next_cycle()
+    def rest(self, reply: ReplyParser) -> bool:
+        """Make ready for another request. False if this reply's end does not allow that."""
         self._idle_since = time.monotonic()
-        return True
+        return reply.reusable and not self._ended
 
     @property
     def is_stale(self) -> bool:
@@ -107,17 +92,19 @@ class Connection(asyncio.Protocol):
         if not self._closed:
             self._transport.abort()
 
-    async def _next_event(self) -> Any:
-        while (event := self._parse()) is h11.NEED_DATA:
-            self._http.receive_data(await self._receive())
-        return event
-
-    def _parse(self) -> Any:
-        try:
-            return self._http.next_event()
-        except h11.RemoteProtocolError as error:
-            hung_up = self._ended and self._http.trailing_data[1]
-            raise TransportError("the server hung up" if hung_up else str(error)) from None
+    async def _next_head(self) -> bytes:
+        data = b""
+        while not (end := _END_OF_HEAD.search(data, 0, MAX_HEAD_BYTES)):
+            if not b"HTTP/".startswith(data[:5]):
+                raise TransportError("it is not HTTP")
+            if len(data) >= MAX_HEAD_BYTES:
+                raise TransportError("its headers are too long")
+            if not (more := await self._receive()):
+                raise TransportError("the server hung up")
+            data = (data + more).lstrip(b"\r\n")
+        if rest := data[end.end() :]:
+            self._unread.appendleft(rest)
+        return data[: end.end()]
 
     async def _receive(self) -> bytes:
         """Empty at the end."""
@@ -148,3 +135,13 @@ class Connection(asyncio.Protocol):
         self._error = None if self._ended else exc
         self._ended = self._closed = True
         self._changed.set()
+
+
+def _request_head(method: str, target: str, headers: Mapping[str, str]) -> bytes:
+    """Raises `TransportError`, which quotes nothing, since a header may hold a key."""
+    valid = target.isascii() and target.isprintable() and " " not in target
+    valid = valid and all(map(_HEADER_NAME.fullmatch, headers))
+    if not (valid and "".join(headers.values()).replace("\t", " ").isprintable()):
+        raise TransportError("the URL or a header holds a character that HTTP bans")
+    lines = [f"{name}: {value}\r\n" for name, value in headers.items()]
+    return "".join([f"{method} {target} HTTP/1.1\r\n", *lines, "\r\n"]).encode()

@@ -14,12 +14,11 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mappin
 from contextlib import aclosing, asynccontextmanager, suppress
 from urllib.parse import SplitResult, unquote, urlsplit
 
-import h11
-
 from treadle import __version__
 from treadle.errors import ConfigError
-from treadle.llm.connection import Connection, TransportError
+from treadle.llm.connection import Connection
 from treadle.llm.endpoint import is_loopback
+from treadle.llm.http_reply import ReplyParser, TransportError
 from treadle.llm.names import variable
 
 CONNECT_SECONDS = 10.0
@@ -43,11 +42,11 @@ class EncodingError(TransportError):
 class Response:
     """A reply whose body is still to be read."""
 
-    def __init__(self, head: h11.Response, chunks: AsyncIterable[bytes]) -> None:
+    def __init__(self, head: ReplyParser, chunks: AsyncIterable[bytes]) -> None:
         self._head = head
-        self.status = head.status_code
+        self.status = head.status
         self.ok = 200 <= self.status < 300
-        encoding = next((v for name, v in head.headers if name == b"content-encoding"), b"")
+        encoding = head.headers.get(b"content-encoding", b"")
         # Some gateways compress, though the request asks them not to.
         self.chunks = (
             chunks if encoding.lower() in (b"", b"identity") else _inflated(chunks, encoding)
@@ -56,7 +55,7 @@ class Response:
     @property
     def headers(self) -> dict[str, str]:
         """By their names in lower case."""
-        return {k.decode("latin-1"): v.decode("latin-1") for k, v in self._head.headers}
+        return {k.decode("latin-1"): v.decode("latin-1") for k, v in self._head.headers.items()}
 
     async def read(self, limit: int) -> bytes:
         """The body, or its first `limit` bytes."""
@@ -123,19 +122,19 @@ class Route:
         idle = (await _idle_connections()).setdefault(self._server, [])
         connection, head = await self._send(sent, body, idle)
         try:
-            async with aclosing(connection.body()) as chunks:
+            async with aclosing(connection.body(head)) as chunks:
                 yield Response(head, chunks)
         finally:
             # After a refusal, the server may not have read the whole request.
-            if head.status_code < 300 and connection.rest() and len(idle) < MAX_IDLE_CONNECTIONS:
+            if head.status < 300 and connection.rest(head) and len(idle) < MAX_IDLE_CONNECTIONS:
                 idle.append(connection)
             else:
                 connection.close()
 
     async def _send(
         self, headers: Mapping[str, str], body: bytes | None, idle: list[Connection]
-    ) -> tuple[Connection, h11.Response]:
-        async def over(connection: Connection) -> tuple[Connection, h11.Response]:
+    ) -> tuple[Connection, ReplyParser]:
+        async def over(connection: Connection) -> tuple[Connection, ReplyParser]:
             method = "GET" if body is None else "POST"
             try:
                 head = await connection.request(method, self._target, headers, body or b"")

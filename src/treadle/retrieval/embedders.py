@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import msgspec
 
-from treadle.llm.connection import TransportError
 from treadle.llm.endpoint import resolve
 from treadle.llm.failures import LONGEST_WAIT, ServerError, refused, unreachable
 from treadle.llm.http import Route, root_cause
+from treadle.llm.http_reply import TransportError
 from treadle.llm.messages import Json
 from treadle.llm.provider import RETRYABLE
 from treadle.llm.text import to_json

@@ -52,7 +52,7 @@ def serve():
         for module in pkgutil.walk_packages([f"{SOURCE}/{name}"], f"treadle.{name}."):
             if not any(part in module.name for part in ("mcp", "web", "lsp", "__main__")):
                 importlib.import_module(module.name)
-    for name in ("httpx2", "h11", "genai_prices.data"):
+    for name in ("httpx2", "httptools", "genai_prices.data"):
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     gc.freeze()

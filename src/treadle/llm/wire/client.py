@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from treadle.errors import ConfigError
-from treadle.llm.connection import TransportError
 from treadle.llm.credentials import Credential, credential_for
 from treadle.llm.endpoint import Endpoint
 from treadle.llm.events import Emit
 from treadle.llm.failures import ServerError, broken, failed_midway, refused, unreachable
 from treadle.llm.http import ConnectError, EncodingError, Response, Route, root_cause
+from treadle.llm.http_reply import TransportError
 from treadle.llm.messages import Json
 from treadle.llm.text import to_json
 from treadle.llm.wire.draft import Draft, ReportedError
