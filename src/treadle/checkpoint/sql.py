@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from treadle.checkpoint.leases import holding, require_new
 from treadle.checkpoint.types import (
-    FORMAT_VERSION,
+    NEWEST_VERSION,
     Checkpoint,
     CheckpointError,
     HistoryStore,
@@ -253,7 +253,7 @@ def _cut_log(execute: Execute, run_id: str, start: int) -> None:
 def _decode(run_id: str, head: str, entries: list[str]) -> Checkpoint:
     try:
         fields = msgspec.json.decode(head, type=dict)
-        require_format(f"run {run_id}", fields.get("version", 0), FORMAT_VERSION, CheckpointError)
+        require_format(f"run {run_id}", fields.get("version", 0), NEWEST_VERSION, CheckpointError)
         return replace(
             msgspec.convert(fields, Checkpoint), log=[*map(msgspec.json.decode, entries)]
         )

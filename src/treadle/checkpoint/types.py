@@ -12,6 +12,7 @@ from treadle.llm.messages import new_id
 from treadle.review.types import Review, ReviewRequest
 
 FORMAT_VERSION = 1
+NEWEST_VERSION = 2  # which only a workflow writes, in the midst of a map
 Status = Literal["running", "completed", "limit", "cancelled", "blocked", "paused", "error"]
 
 

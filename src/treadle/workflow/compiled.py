@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import Any, Unpack
 
 import msgspec
-from msgspec.structs import replace
 
 from treadle.checkpoint import Checkpoint, CheckpointError, Lease, Store, holding
 from treadle.checkpoint.leases import LEASE_SECONDS, load_answered, require_new
@@ -23,6 +22,7 @@ from treadle.workflow.approvals import DeniedError
 from treadle.workflow.execution import Execution, WorkflowOptions
 from treadle.workflow.layout import END, START, Layout
 from treadle.workflow.node import Node, NodeContext, Waiting
+from treadle.workflow.packing import NESTED, Packer, unpack
 from treadle.workflow.state import State, WorkflowEnd, WorkflowEvent, WorkflowResult, WorkflowStart
 
 #: Stores a run's state as it now is, and returns its checkpoint if it has one of its own.
@@ -72,7 +72,7 @@ class Workflow:
         """Go on, with `reviews` and the answers in the store. `force` does not wait for a lease."""
         async with holding(store, run_id, self.lease_seconds, force=force) as lease:
             checkpoint, answers = await load_answered(store, run_id, self._kind, reviews)
-            state = self._restore(run_id, {**checkpoint.state, "path": checkpoint.log})
+            state = self._restore(run_id, unpack(checkpoint))
             writer = _Writer(store, lease, self._kind, state, checkpoint)
             return await self._execute(run_id, state, answers, writer.write, options)
 
@@ -148,13 +148,14 @@ class Workflow:
 
         async def nested(input: Any, ctx: NodeContext) -> Any:
             run_id = ctx.idempotency_key
-            stored = ctx.memory.get("workflow")
+            stored = ctx.memory.get(NESTED)
             state = (
                 self._restore(run_id, stored) if stored else State(as_json(input), origin=run_id)
             )
 
             async def write(status: Status, pending: list[ReviewRequest]) -> None:
-                ctx.memory["workflow"] = msgspec.to_builtins(state)
+                # While it runs, whoever stores the state copies just the part that it needs.
+                ctx.memory[NESTED] = state if status == "running" else msgspec.to_builtins(state)
                 await ctx.save()
 
             options = WorkflowOptions(
@@ -261,7 +262,7 @@ class _Writer:
         self._store = store
         self._lease = lease
         self._kind = kind
-        self._state = state
+        self._packer = Packer(state, latest)
         self._latest = latest
         self._writing = asyncio.Lock()
         self._asked = 0
@@ -273,16 +274,12 @@ class _Writer:
         async with self._writing:
             if self._written < turn or status != "running":
                 covered = self._asked
-                checkpoint = Checkpoint(
-                    run_id=self._lease.run_id,
-                    kind=self._kind,
-                    status=status,
-                    state=msgspec.to_builtins(replace(self._state, path=[])),
-                    log=list(self._state.path),
-                    pending=pending,
-                ).after(self._latest)
-                unchanged = len(self._latest.log) if self._latest else 0
-                await self._store.save(checkpoint, self._lease, unchanged=unchanged)
+                empty = Checkpoint(
+                    run_id=self._lease.run_id, kind=self._kind, status=status, pending=pending
+                )
+                checkpoint = self._packer.pack(empty).after(self._latest)
+                await self._store.save(checkpoint, self._lease, unchanged=self._packer.unchanged)
+                self._packer.unchanged = len(checkpoint.log)
                 self._latest = checkpoint
                 self._written = covered
         return self._latest
