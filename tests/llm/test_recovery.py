@@ -3,6 +3,7 @@
 import base64
 import gzip
 import io
+import itertools
 import json
 import random
 from urllib.parse import urlsplit
@@ -368,3 +369,32 @@ def test_no_proxy_may_name_the_port_that_the_url_implies(entry, monkeypatch):
 async def test_mistrals_window_is_read_from_its_list(server):
     server.pages["/models"] = {"data": [{"id": "m", "max_context_length": 262_144}]}
     assert (await server.connect("mistral").info()).context_window == 262_144
+
+
+async def requests_until_it_fails(server, *answers):
+    circle = itertools.cycle(answers)
+    server.play(lambda request: next(circle))
+    server.requests.clear()
+    provider = server.connect("mine", "claude-opus-5-5", type="anthropic")
+    with pytest.raises(ProviderError):
+        await ask(provider, *gallery(*map(picture, (11, 12))), tools=[READ], cache_key="k")
+    return len(server.requests)
+
+
+async def test_retries_and_the_search_for_another_form_add_up_and_do_not_multiply(server):
+    search = await requests_until_it_fails(server, MUTE)
+    assert search <= 16
+    # The first try, four retries, and once each of the three ways to leave out images.
+    assert await requests_until_it_fails(server, failure(500)) == 8
+    for rejections in (5, 9):
+        count = await requests_until_it_fails(server, *[MUTE] * rejections, failure(503))
+        assert count <= search + 2 * 4
+
+
+@pytest.mark.parametrize("period", [3, 4, 5])
+async def test_a_search_that_overloads_interrupt_still_finds_the_field(period, server):
+    picky = refusing(chat(), b'"seed"')
+    server.play(lambda r: picky(r) if len(server.requests) % period else failure(503))
+    settings = ModelSettings(temperature=1, top_p=1, seed=1)
+    await ask(server.connect("mine"), settings=settings)
+    assert {"temperature", "top_p", "seed"} & server.bodies[-1].keys() == {"temperature", "top_p"}

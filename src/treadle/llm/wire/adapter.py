@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from treadle.llm.history import Exchange, Rules
 from treadle.llm.messages import File, Image, Json, Message, ToolSpec
 from treadle.llm.names import default_id
 from treadle.llm.profiles import USUAL_OUTPUT_TOKENS, Profile
-from treadle.llm.provider import ModelInfo, ProviderError, Reply, Request
+from treadle.llm.provider import RETRYABLE, ModelInfo, ProviderError, Reply, Request
 from treadle.llm.text import strip_controls, to_json
 from treadle.llm.tokens import BYTES_PER_TOKEN, estimate_tokens
 from treadle.llm.usage import Usage
@@ -26,6 +26,11 @@ from treadle.llm.wire.monitor import Monitor
 from treadle.llm.wire.support import supported, with_extra_body
 from treadle.llm.wire.tool_list import ToolList
 from treadle.llm.wire.transcript import Transcript, Transcripts
+
+if TYPE_CHECKING:
+    from treadle.llm.wire.recovery import Recovery
+
+MAX_SEARCHES = 32  # that wait for their request's retry
 
 LEAST_ROOM = 1024  # tokens of output that are asked for, however full the window is
 SMALL_OUTPUT_TOKENS = 4096
@@ -58,6 +63,7 @@ class Adapter:
         self._transcripts = Transcripts()
         self._tools: ToolList | None = None
         self._accepted: tuple[Request, Profile] | None = None  # the latest, without its messages
+        self._searches: dict[str | None, Recovery] = {}  # by cache key
         self._allowance: int | None = None  # the account's tokens a minute, once it is known
         self._listing: Listing | None = None
         self._window: int | None = None
@@ -144,6 +150,7 @@ class Adapter:
                 reply, transcript = await self._recover(error, request, transcript, emit)
             self._accepted = replace(request, messages=()), transcript.profile
             transcript.monitor.server_errors = 0
+            self._searches.pop(request.cache_key, None)
             return reply
         finally:
             self._transcripts.put(request.cache_key, transcript)
@@ -198,11 +205,33 @@ class Adapter:
             monitor.server_errors += 1
         if not may_recover(error, request, monitor.server_errors):
             raise error
+        recovery = self._searches.pop(request.cache_key, None)
+        if recovery is None or not recovery.is_for(request, error):
+            recovery = Recovery(
+                request, transcript.profile, transcript.rules, self._fingerprint, self._accepted
+            )
+        try:
+            return await self._search(recovery, error, request, monitor, emit)
+        except ServerError as failure:
+            if failure.kind in RETRYABLE:  # the retry goes on from here, and does not start over
+                self._searches[request.cache_key] = recovery
+                for key in list(self._searches)[:-MAX_SEARCHES]:
+                    self._searches.pop(key, None)
+            raise
+
+    async def _search(
+        self,
+        recovery: "Recovery",
+        error: ServerError,
+        request: Request,
+        monitor: Monitor,
+        emit: Emit,
+    ) -> tuple[Reply, Transcript]:
+        from treadle.llm.wire.recovery import may_recover
+
         complaint = error
-        recovery = Recovery(
-            request, transcript.profile, transcript.rules, self._fingerprint, self._accepted
-        )
-        while await asyncio.to_thread(recovery.advance, error):
+        while recovery.is_cut_short or await asyncio.to_thread(recovery.advance, error):
+            recovery.is_cut_short = False
             if recovery.was_hinted:
                 await emit(Notice(f"{error}. Trying again {recovery.change}", kind="retry"))
             trial = Transcript(recovery.rules, recovery.profile, monitor)
@@ -212,6 +241,7 @@ class Adapter:
                 if another.kind == "rate_limit" and not recovery.was_hinted:
                     raise error from None  # the search itself used up the allowance
                 if not may_recover(another, request, monitor.server_errors):
+                    recovery.is_cut_short = True
                     raise
                 error = another
                 continue

@@ -3,6 +3,8 @@
 Where the error's words point to something, that is tried first. Otherwise each optional part of
 the request is left out in turn, from the least missed to the most, and then they are given up one
 on top of another. A rejection costs nothing, and only a change that helped is remembered.
+A request has one search, however often it is retried, so searches and retries add up and never
+multiply.
 """
 
 import re
@@ -75,6 +77,7 @@ class Recovery:
         self.rules = rules
         self.change = ""  # the latest, in words that complete "Trying again ..."
         self.was_hinted = False  # whether the error pointed to that change
+        self.is_cut_short = False  # that change met another failure, and is yet to be judged
         self._request = request
         self._first_rules = rules
         self._fingerprint = fingerprint
@@ -86,6 +89,11 @@ class Recovery:
         self._latest: Remedy | None = None
         self._is_adding_up = False  # each change has been tried alone
         self._complaint = ""
+        self._first_status: int | None = None
+
+    def is_for(self, request: Request, error: ServerError) -> bool:
+        """Whether this is the search for that request, which is being refused as it was before."""
+        return error.status == self._first_status and request == self._request
 
     def improve(self, profile: Profile) -> Profile:
         """After a success: `profile`, with the changes that the server turned out to need."""
@@ -96,6 +104,7 @@ class Recovery:
     def advance(self, error: ServerError) -> bool:
         """Change `profile` or `rules` for another try. False if nothing is left to try."""
         if self._latest is None:
+            self._first_status = error.status
             self._sent.add(self._fingerprint(self._request, *self._base))
         elif self.was_hinted and error.said != self._complaint:
             self._helped.append(self._latest)
