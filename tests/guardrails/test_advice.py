@@ -244,3 +244,51 @@ def test_the_example_mends_one_refund_and_denies_the_next():
     paid, denied, _ = subprocess.check_output([sys.executable, example], text=True).splitlines()
     assert paid == "Refunded $70 for A-17. $30 is left for refunds."
     assert denied.startswith("Denied: a refund must be between $1 and $30.")
+
+
+@tool(polls=True)
+async def build_state() -> str:
+    return "running"
+
+
+@tool(kind="execute", subject="script")
+async def remote(script: str) -> str:
+    return "not yet"
+
+
+@tool(kind="edit", subject="target")
+async def save(target: str, content: str, mode: str = "w") -> str:
+    with open(target, mode) as file:
+        file.write(content)
+    return "Saved."
+
+
+TOOLS += [build_state, remote, save]
+
+
+@pytest.mark.parametrize(
+    ("guardrail", "repeated", "cause"),
+    [
+        (Repetition(), call("build_state"), None),
+        (Repetition(), call("remote", script="sleep 5; cat status"), None),
+        (Repetition(), call("remote", script="cat status"), "stuck"),
+        (Repetition(exempt=lambda call: False), call("build_state"), "stuck"),
+    ],
+)
+async def test_waiting_is_known_by_what_a_tool_declares(guardrail, repeated, cause):
+    result, _ = await play(guardrail, *[repeated] * 10)
+    assert result.cause == cause
+
+
+@pytest.mark.parametrize(
+    ("guardrail", "mode", "warned"),
+    [
+        (OverwriteWarning(), "w", True),
+        (OverwriteWarning(), "a", False),
+        (OverwriteWarning(tool="put"), "w", False),
+    ],
+)
+async def test_any_edit_tool_that_wipes_a_file_draws_the_warning(guardrail, mode, warned):
+    Path("app.py").write_text("old\n" * 10)
+    _, (output,) = await play(guardrail, call("save", target="app.py", content="a\n", mode=mode))
+    assert ("app.py had 10 lines and now has 1" in output) == warned

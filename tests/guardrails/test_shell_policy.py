@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from treadle import RunContext
+from treadle import RunContext, guarded, tool
 from treadle.guardrails import ShellPolicy
 from treadle.llm import ToolUse
 
@@ -78,3 +78,17 @@ output = asyncio.run(guarded(bash, ShellPolicy()).call("bash", {"command": "ls 2
 print(output.text, "tree_sitter" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "ran False\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "denied"), [({}, True), ({"tools": ["remote"]}, True), ({"tools": ["sh"]}, False)]
+)
+async def test_it_reads_the_subject_of_any_tool_that_executes(options, denied):
+    @tool(kind="execute", subject="steps")
+    async def remote(steps: list[str]) -> str:
+        return "This runs nothing."
+
+    output = await guarded(remote, ShellPolicy(**options)).call(
+        "remote", {"steps": ["ls", "reboot"]}
+    )
+    assert (output.outcome == "denied") == denied

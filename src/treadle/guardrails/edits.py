@@ -15,6 +15,7 @@ from treadle.tools import RunContext, ToolOutput
 Locate = Callable[[str, RunContext], tuple[Path, Path]]
 
 EDIT_TOOLS = ("edit", "write")
+WRITE_TOOL = "write"
 MAX_BYTES = 2_000_000
 MIN_LINES = 4
 _TEST_FOLDERS = frozenset({"test", "tests", "__tests__", "testdata", "__snapshots__"})
@@ -94,29 +95,38 @@ class ProtectTests(Guardrail):
 
 
 class OverwriteWarning(Guardrail):
-    """Says so when a write leaves under half of a file's lines, or seems cut off at a quote."""
+    """Says so when a write leaves under half of a file's lines, or seems cut off at a quote.
 
-    def __init__(self, *, tool: str = "write", locate: Locate = _from_cwd) -> None:
+    It watches `tool`. By default it also watches every tool of the kind `edit` that makes its
+    `content` argument the whole of one file.
+    """
+
+    def __init__(self, *, tool: str = WRITE_TOOL, locate: Locate = _from_cwd) -> None:
         self._tool = tool
         self._locate = locate
 
     async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
         """Count the lines that the file has now."""
-        path = call.input.get("path")
-        if call.name == self._tool and isinstance(path, str) and "\0" not in path:
-            ctx.scratch["lines_before"] = _lines_in(self._locate(path, ctx)[1])
+        declared = self._tool == WRITE_TOOL and ctx.tool is not None and ctx.tool.kind == "edit"
+        if (declared or call.name == self._tool) and isinstance(call.input.get("content"), str):
+            paths = edited_paths(call, ctx)
+            if len(paths) == 1:
+                _, file = self._locate(paths[0], ctx)
+                ctx.scratch["overwritten"] = paths[0], file, _lines_in(file)
         return None
 
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> str | None:
         """The warnings, if any are due."""
-        content = call.input.get("content")
-        if "lines_before" not in ctx.scratch or output.is_error or not isinstance(content, str):
+        if "overwritten" not in ctx.scratch or output.is_error:
             return None
-        advice = []
-        before = ctx.scratch["lines_before"]
+        path, file, before = ctx.scratch["overwritten"]
+        content = call.input["content"]
         now = _count_lines(content.encode(errors="replace"))
+        if call.name != self._tool and _lines_in(file) != now:
+            return None  # it added the content, or replaced a part
+        advice = []
         if before >= MIN_LINES and now * 2 < before:
-            news = f"{call.input['path']} had {before} lines and now has {now}"
+            news = f"{path} had {before} lines and now has {now}"
             await ctx.emit(Notice(f"Most of a file was overwritten: {news}.", "warning"))
             advice.append(
                 f"Warning: {news}, because {call.name} replaces the whole file. If you meant to "

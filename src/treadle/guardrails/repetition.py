@@ -9,17 +9,22 @@ from treadle.guardrails.state import run_state
 from treadle.llm.messages import ToolUse
 from treadle.llm.text import to_json
 from treadle.runner import Guardrail
-from treadle.tools import RunContext, ToolOutput
+from treadle.tools import RunContext, Tool, ToolOutput
 
 REMEMBERED = 16  # calls, and so the longest circle that is noticed
 _TIMED_LINES = 8  # a command's last lines often say how long it took
 
 
 def is_waiting(call: ToolUse) -> bool:
-    """Whether a call is meant to be repeated until something else has happened."""
-    command = call.input.get("command")
-    sleeps = isinstance(command, str) and re.search(r"\bsleep\s+[\d.$]", command)
-    return call.name in ("task_status", "task_wait") or bool(sleeps)
+    """Whether a call is meant to be repeated until something else has happened.
+
+    It is for a tool that declares nothing, so it can only go by the usual names.
+    """
+    return call.name in ("task_status", "task_wait") or _sleeps(call.input.get("command"))
+
+
+def _sleeps(command: object) -> bool:
+    return isinstance(command, str) and re.search(r"\bsleep\s+[\d.$]", command) is not None
 
 
 class Repetition(Guardrail):
@@ -27,7 +32,8 @@ class Repetition(Guardrail):
 
     Any call or result that is new starts the count afresh, so tests may be run again after each
     edit. At `advise_at` the result gets advice, and at `stop_at` the run ends as `stuck`. A tool
-    that keeps failing in new ways gets only advice. Calls that are `exempt` never count.
+    that keeps failing in new ways gets only advice. Calls that are `exempt` never count: by
+    default, those of a tool that says it `polls`, and commands that sleep.
     """
 
     def __init__(
@@ -48,7 +54,7 @@ class Repetition(Guardrail):
         state = run_state(ctx, "repetition")
         # A command that exits non-zero has still done what was asked of it.
         failed = output.is_error and "exit_code" not in output.details
-        if not failed and self._exempt(call):
+        if not failed and self._is_exempt(call, ctx.tool):
             state["seen"] = {}  # time has passed, so asking again is reasonable
             return None
         times = self._count(call, output, ctx)
@@ -72,6 +78,11 @@ class Repetition(Guardrail):
         return None
 
     refused = after
+
+    def _is_exempt(self, call: ToolUse, tool: Tool | None) -> bool:
+        if self._exempt is is_waiting and tool and (tool.polls or tool.kind == "execute"):
+            return tool.polls or any(map(_sleeps, tool.subjects(call.input)))
+        return self._exempt(call)
 
     def _count(self, call: ToolUse, output: ToolOutput, ctx: RunContext) -> int:
         state = run_state(ctx, "repetition")

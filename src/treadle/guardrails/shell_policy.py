@@ -7,8 +7,9 @@ from collections.abc import Collection
 from treadle.guardrails.shell_syntax import Command
 from treadle.llm.messages import ToolUse
 from treadle.runner import Deny, Guardrail, Verdict
-from treadle.tools import RunContext
+from treadle.tools import RunContext, Tool
 
+SHELL_TOOLS = ("bash",)
 _POWER = ("shutdown", "reboot", "halt", "poweroff")
 _DISK_TOOLS = ("mke2fs", "mkswap", "wipefs", "blkdiscard", "shred", "tee")
 _RECURSIVE_TOOLS = ("rm", "chmod", "chown", "chgrp")
@@ -25,18 +26,29 @@ _UNSELECTIVE = ("-delete", "-depth", "-xdev", "-mindepth", "-type", "-print")  #
 
 class ShellPolicy(Guardrail):
     """Denies wiping the root, a system folder, the home directory or a disk; a fork bomb; killing
-    every process; and turning the machine off. It reads the `command` argument of `tools`.
+    every process; and turning the machine off.
+
+    It reads the `command` argument of `tools`. By default it also reads the subject of every tool
+    of the kind `execute`.
     """
 
-    def __init__(self, *, tools: Collection[str] = ("bash",)) -> None:
+    def __init__(self, *, tools: Collection[str] = SHELL_TOOLS) -> None:
         self._tools = tools
 
     async def before(self, call: ToolUse, ctx: RunContext) -> Verdict:
         """Deny a command that would do such harm."""
-        line = call.input.get("command")
-        if call.name in self._tools and isinstance(line, str) and (harm := _harm_in(line)):
-            return Deny(f"this command would {harm}. If that is meant, the user must run it.")
+        for line in self._lines(call, ctx.tool):
+            if harm := _harm_in(line):
+                return Deny(f"this command would {harm}. If that is meant, the user must run it.")
         return None
+
+    def _lines(self, call: ToolUse, tool: Tool | None) -> list[str]:
+        is_named = call.name in self._tools
+        is_declared = tool is not None and tool.kind == "execute" and tool.subject is not None
+        if tool and is_declared and (is_named or self._tools is SHELL_TOOLS):
+            return tool.subjects(call.input)
+        line = call.input.get("command")
+        return [line] if is_named and isinstance(line, str) else []
 
 
 def _harm_in(line: str) -> str | None:

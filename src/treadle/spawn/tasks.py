@@ -62,12 +62,12 @@ def list_tasks(tasks: Iterable[Task]) -> str:
 def task_tools(reach: Callable[[RunContext], Iterable[Task]], noun: str = "task") -> list[Tool]:
     """`task_status`, `task_wait` and `task_stop`. A run may use them on `reach(ctx)` alone."""
 
-    @tool(read_only=True, shows="id")
+    @tool(read_only=True, shows="id", polls=True)
     async def task_status(ctx: RunContext, id: str | None = None) -> str:
         """A background task's state and new output. With no id, list all tasks."""
         return _report(find_task(id, reach(ctx), noun), ctx) if id else list_tasks(reach(ctx))
 
-    @tool(read_only=True, shows="id", timeout=None)
+    @tool(read_only=True, shows="id", timeout=None, polls=True)
     async def task_wait(ctx: RunContext, id: str, timeout: float = 600) -> str:
         """Wait up to `timeout` seconds for a background task to end."""
         task = find_task(id, reach(ctx), noun)

@@ -19,6 +19,7 @@ from treadle.tools.context import RunContext
 from treadle.tools.declaration import (
     FILE_KINDS,
     CallView,
+    Preview,
     Subject,
     ToolKind,
     ToolOutcome,
@@ -88,6 +89,9 @@ class Tool:
       to an argument named `path`, `command` or `url`, according to the kind.
     - `title` heads its row, and `shows` picks the text after that, if not the subject.
     - `confined` says that an `execute` tool runs its command in the host's sandbox.
+    - `polls` says that it is meant to be called again and again, until something has happened.
+    - `preview(arguments, deps)`, plain or async, gives the unified diff that a call would make, for
+      the person who is asked about it. It runs before their answer, so it must change nothing.
     """
 
     deps_type: Any = Any  #: what a run's `deps` must be for it
@@ -108,6 +112,8 @@ class Tool:
         title: str = "",
         shows: Subject | None = None,
         confined: bool = False,
+        polls: bool = False,
+        preview: Preview | None = None,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
             raise ValueError(
@@ -128,6 +134,8 @@ class Tool:
         self.title = title
         self.shows = shows
         self.confined = confined
+        self.polls = polls
+        self.preview = preview
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"

@@ -1,7 +1,7 @@
 """What a tool declares about itself, so that nothing else needs a table of tool names."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -23,6 +23,9 @@ FILE_KINDS: tuple[ToolKind, ...] = ("read", "search", "edit")
 
 #: The name of an argument, or a function from all the arguments to one or several texts.
 Subject = str | Callable[[Json], str | Sequence[str]]
+
+#: From a call's arguments and the run's `deps` to the unified diff that the call would make.
+Preview = Callable[[Json, Any], str | Awaitable[str | None] | None]
 
 #: How a call ended. A denied call never ran; an interrupted one may have done part of its work.
 ToolOutcome = Literal["ok", "failed", "denied", "interrupted"]

@@ -20,7 +20,7 @@ from typing import (
 from treadle.llm.messages import Json
 from treadle.tools.base import Tool, ToolError
 from treadle.tools.context import RunContext
-from treadle.tools.declaration import Subject, ToolKind
+from treadle.tools.declaration import Preview, Subject, ToolKind
 from treadle.tools.docstring import parse_docstring
 from treadle.tools.shape import Shape
 from treadle.tools.signature import Signature, deps_named_by
@@ -41,6 +41,8 @@ class ToolOptions(TypedDict, total=False):
     title: str
     shows: Subject
     confined: bool
+    polls: bool
+    preview: Preview
 
 
 class FunctionTool(Tool, Generic[P, R]):

@@ -1,6 +1,10 @@
 """The file tools as the model sees them. Their work is in modules that load on first use."""
 
+import asyncio
+import copy
 import functools
+import inspect
+import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -15,16 +19,22 @@ from treadle.coder.files.seen import remember, why_unknown
 from treadle.coder.output import SMALL_RESULT_BYTES, result_limit
 from treadle.coder.patch_format import GRAMMAR, patch_paths
 from treadle.coder.project import Workspace
+from treadle.errors import describe_error
 from treadle.llm import Block, Conversation, Freeform, Json, Text, ToolSpec, ToolUse
 from treadle.tools import (
     FunctionTool,
     RunContext,
+    Tool,
     ToolDeniedError,
     ToolError,
     ToolOutput,
     in_thread,
     tool,
 )
+
+PREVIEW_SECONDS = 30
+
+_log = logging.getLogger(__name__)
 
 
 class Edit(TypedDict):
@@ -44,6 +54,12 @@ class _PatchTool(FunctionTool[..., object]):
 def _searched(arguments: Json) -> str:
     place = arguments.get("path") or arguments.get("glob")
     return f"{arguments['pattern']} in {place}" if place else str(arguments["pattern"])
+
+
+def _preview(arguments: Json, workspace: Workspace) -> str | None:
+    from treadle.coder.files.changes import preview_change
+
+    return preview_change(arguments, _changed_paths(arguments), workspace)
 
 
 class Files:
@@ -85,12 +101,12 @@ class Files:
         remember(ctx.conversation, target, digest)
         return output
 
-    @tool(kind="edit")
+    @tool(kind="edit", preview=_preview)
     async def write(self, ctx: RunContext, path: str, content: str) -> ToolOutput:
         """Create a file and its folders, or replace a file that you have read."""
         return await self._change(ctx, {"path": path, "content": content})
 
-    @tool(kind="edit")
+    @tool(kind="edit", preview=_preview)
     async def edit(
         self,
         ctx: RunContext,
@@ -113,7 +129,9 @@ class Files:
         single = {"old_string": old_string, "new_string": new_string, "replace_all": replace_all}
         return await self._change(ctx, {"path": path, "edits": edits or [single]})
 
-    @functools.partial(_PatchTool, kind="edit", subject=patch_paths, title="Patch")
+    @functools.partial(
+        _PatchTool, kind="edit", subject=patch_paths, title="Patch", preview=_preview
+    )
     async def apply_patch(self, ctx: RunContext, patch: str) -> ToolOutput:
         """Add, change, move or delete files; all or none. The format:
 
@@ -230,13 +248,22 @@ def _changed_paths(arguments: Json) -> list[str]:
     return patch_paths(arguments) if "patch" in arguments else [arguments.get("path", "")]
 
 
-async def preview(call: ToolUse, workspace: Workspace) -> str | None:
-    """The unified diff that a call would make. None unless it is a valid call of a tool here."""
-    if call.name not in (Files.write.name, Files.edit.name, Files.apply_patch.name):
-        return None
-    from treadle.coder.files.changes import preview_change
+async def preview(call: ToolUse, workspace: Workspace, tool: Tool | None = None) -> str | None:
+    """The unified diff that a call would make, by its `tool`'s own `preview`, if that can tell.
 
-    return await in_thread(preview_change, call.input, _changed_paths(call.input), workspace)
+    With no `tool`, the call is taken to be of one of the tools here.
+    """
+    tool = tool or getattr(Files, call.name, None)
+    if not isinstance(tool, Tool) or tool.preview is None:
+        return None
+    try:
+        async with asyncio.timeout(PREVIEW_SECONDS):
+            diff = await in_thread(tool.preview, copy.deepcopy(call.input), workspace)
+            diff = await diff if inspect.isawaitable(diff) else diff
+    except Exception as error:  # the question is still asked, with the call's arguments
+        _log.warning("The preview of %s failed: %s", tool.name, describe_error(error))
+        return None
+    return diff if isinstance(diff, str) else None
 
 
 async def list_files(folder: Path) -> list[str]:

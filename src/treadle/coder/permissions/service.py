@@ -33,12 +33,13 @@ class Permissions(Guardrail):
         if ruling.routine and approvals.by_hook:
             return None
         approvals.private_host = ruling.private_host
-        return await _verdict(ruling, call, ctx.deps)
+        return await _verdict(ruling, call, ctx.deps, ctx.tool)
 
     async def judge(self, tool_name: str, arguments: Json, workspace: Workspace) -> Verdict:
         """The verdict on a call outside the loop."""
         ruling = await self.rule(tool_name, arguments, workspace)
-        return await _verdict(ruling, ToolUse("", tool_name, arguments), workspace)
+        tool = self._session.parts.find_tool(tool_name)
+        return await _verdict(ruling, ToolUse("", tool_name, arguments), workspace, tool)
 
     async def rule(
         self, tool: Tool | str, arguments: Json, workspace: Workspace, *, thorough: bool = False
@@ -103,13 +104,15 @@ def _rules_of(request: ReviewRequest) -> list[str]:
     return details.get("rules") or list(filter(None, [details.get("rule")]))
 
 
-async def _verdict(ruling: "Ruling", call: ToolUse, workspace: Workspace) -> Verdict:
+async def _verdict(
+    ruling: "Ruling", call: ToolUse, workspace: Workspace, tool: Tool | None
+) -> Verdict:
     if ruling.effect != "ask":
         return Deny(ruling.reason) if ruling.effect == "deny" else None
     details: Json = {"flag": ruling.flag}
     if ruling.always:
         details |= {"rule": ", ".join(ruling.always), "rules": list(ruling.always)}
         details |= {"session": True} if ruling.for_session else {}
-    if diff := await preview(call, workspace):
+    if diff := await preview(call, workspace, tool):
         details["diff"] = diff
     return Ask(ruling.reason, ruling.risk, details)
