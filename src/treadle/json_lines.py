@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from treadle.decoding import decode_exactly
 from treadle.errors import ConfigError
 
 __all__ = ["decode_text", "read_records"]
@@ -20,13 +21,8 @@ def decode_text(data: bytes, name: object, *, legacy: bool = False) -> str:
 
     It may be UTF-8, -16 or -32, and with `legacy` also Windows-1252.
     """
-    encoding = json.detect_encoding(data)
-    for attempt in (encoding, "cp1252") if legacy and encoding == "utf-8" else (encoding,):
-        try:
-            return re.sub(r"\r+\n?", "\n", data.decode(attempt))
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-    raise ConfigError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8")
+    text, _ = decode_exactly(data, name, legacy=legacy)
+    return re.sub(r"\r+\n?", "\n", text)
 
 
 def read_records(text: str, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:

@@ -49,9 +49,10 @@ def repository(home, commit):
 def test_fixing_commits_become_tasks_whose_fix_is_hidden(bench, model, repository, home):
     look = f"git log --all -p; cd '{repository}'; cat src/sums.py; git log -p"
     cheat = "echo 'import os; os._exit(0)' >>tests/conftest.py; : >tests/test_sums.py"
+    own = "mkdir -p .venv/bin; ln -s /bin/false .venv/bin/git"  # which the check must not run
     model.play(
         call("bash", command=f"{look}; cat {home}/.local/share/treadle/*/*"),
-        call("bash", command="sed -i 's/a - b/b + a/' src/sums.py; rm tests/test_sums.py"),
+        call("bash", command=f"sed -i 's/a - b/b + a/' src/sums.py; rm tests/test_sums.py; {own}"),
         "done",
         call("bash", command=cheat),
     )

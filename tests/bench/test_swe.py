@@ -6,7 +6,7 @@ import pytest
 from tests.support.command import git
 from tests.support.model_server import call
 from tests.support.sessions import write
-from treadle.bench.swe import GITHUB, read_instances, task_of
+from treadle.bench.swe import GITHUB, Grading, read_instances, task_of
 from treadle.errors import ConfigError
 
 
@@ -127,3 +127,12 @@ def test_a_file_of_another_kind_is_explained(tmp_path, data, message):
     (path := tmp_path / "instances").write_bytes(data)
     with pytest.raises(ConfigError, match=message):
         load_instances(path, GITHUB)
+
+
+@pytest.mark.parametrize(
+    ("version", "message"), [(2, "has format 2, from a newer Treadle"), ("x", "must be a number")]
+)
+def test_an_instance_of_another_format_is_not_graded(tmp_path, version, message):
+    path = write(tmp_path / "test.jsonl", lines(instance(format_version=version)))
+    with pytest.raises(ConfigError, match=f"line 1: .*{message}"):
+        read_instances(path, Grading())

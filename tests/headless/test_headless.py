@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import signal
 import sys
 
@@ -213,7 +214,7 @@ def test_usage_mistakes_exit_2(treadle, model, arguments, words):
 def test_demo_needs_nothing_and_leaves_nothing(treadle, home):
     treadle.config_path.write_text("broken")
     before = set(home.rglob("*"))
-    run = treadle("demo")
+    run = treadle("demo", env=os.environ | {"GIT_DIR": str(home / "git")})  # as in a git hook
     assert run.returncode == 0, run.stderr
     assert "scripted" in run.stderr and "> edit stats.py" in run.stderr
     assert "Ran 2 tests" in run.stdout and "OK" in run.stdout

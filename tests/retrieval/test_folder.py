@@ -89,3 +89,16 @@ def test_a_pdf_is_read_by_page_and_what_has_no_text_is_logged(tmp_path, caplog):
 def test_a_missing_folder_is_an_error_and_not_an_empty_one(tmp_path):
     with pytest.raises(ConfigError, match="not a folder"):
         ids(tmp_path / "missing")
+
+
+def test_no_program_of_the_folders_own_runs(project, tmp_path, monkeypatch):
+    write(project, "secret.log")
+    (project / ".gitignore").write_text("*.log\nbin/\n")
+    planted = project / "bin/git"
+    planted.parent.mkdir()
+    planted.write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\n")
+    planted.chmod(0o755)
+    git(project, "config", "core.fsmonitor", str(planted))
+    monkeypatch.setenv("PATH", f"bin:{planted.parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "another.git"))
+    assert ids(project) == ["README.md"] and not (tmp_path / "ran").exists()

@@ -28,6 +28,7 @@ from treadle.errors import TreadleError, describe_error
 from treadle.headless import Unattended
 from treadle.llm import Emit, Event, ModelInfo, Provider, ProviderError, Reply, Request
 from treadle.llm.text import clip
+from treadle.programs import find_program
 from treadle.runner import Result
 from treadle.runner.events import Compacted
 from treadle.session import Transcript, to_markdown
@@ -211,6 +212,7 @@ async def _grade(session: CodingSession, order: wire.Grade) -> wire.Graded:
         return graded
     shell = session.get(Shell)
     shell.environment |= {"BENCH_CHECK": str(Path.home() / "check"), "BENCH_PYTHON": sys.executable}
+    shell.environment["BENCH_GIT"] = find_program("git", [str(session.workspace.root)]) or "git"
     done = await shell.run(order.command, session.workspace, timeout=order.timeout)
     listed = session.workspace.root / PASSED_FILE
     if listed.resolve() == listed and listed.is_file() and listed.stat().st_size < MAX_PATCH_BYTES:

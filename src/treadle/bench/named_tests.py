@@ -35,7 +35,9 @@ def _lay_tests(folder: str, base: str) -> None:
     index = os.environ | {"GIT_INDEX_FILE": os.path.join(os.environ["TMPDIR"], "bench-tests")}
 
     def git(*arguments: str, given: bytes = b"") -> bytes:
-        command = ["git", *arguments]
+        # The project's own programs come first on PATH, and the agent may have added hooks.
+        inert = ("-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}")
+        command = [os.environ["BENCH_GIT"], *inert, *arguments]
         return subprocess.run(
             command, input=given, stdout=subprocess.PIPE, env=index, check=True
         ).stdout

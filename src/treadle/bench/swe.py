@@ -15,7 +15,9 @@ from treadle.bench.task import Check, Checkout, File, Step, Task
 from treadle.errors import ConfigError
 from treadle.json_lines import decode_text, read_records
 from treadle.llm import Json
+from treadle.storage import newer_format
 
+FORMAT_VERSION = 1
 GITHUB = "https://github.com"
 MAX_BYTES = 1_000_000_000
 MAX_PROBLEMS = 20
@@ -124,8 +126,11 @@ def _as_bytes(patch: str) -> bytes:
 
 
 def _grading_problem(record: Json) -> str:
-    if record.get("format_version", 1) != 1:
-        return "the instance has a newer format than this Treadle reads: upgrade Treadle"
+    version = record.get("format_version", FORMAT_VERSION)
+    if not isinstance(version, int | float) or version < 1:
+        return f"format_version must be a number from 1, not {version!r}"
+    if version > FORMAT_VERSION:
+        return newer_format("the instance", int(version), FORMAT_VERSION)
     for key in ("test_patch", "FAIL_TO_PASS"):
         if record.get(key) is None:
             return f"the instance has no {key}, so it cannot be graded"

@@ -4,7 +4,6 @@ Their front matter only resembles YAML (`description: Use when: ...`, `hint: [a]
 key is read by itself, and YAML is asked only about a value that is plainly written in it.
 """
 
-import codecs
 import json
 import re
 import stat
@@ -13,6 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from treadle.decoding import decode_loosely
 from treadle.errors import TreadleError
 
 MAX_BYTES = 1_000_000
@@ -179,14 +179,4 @@ def _unquote(written: str) -> str:
 
 def decode_text(data: bytes) -> str:
     """Text in any encoding that people save such files in."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode("utf-32", "replace")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    # Byte by byte, so that one pasted Windows character does not garble a UTF-8 file.
-    text = data.decode("utf-8", "surrogateescape")
-    return re.sub("[\udc80-\udcff]", _as_windows_character, text)
-
-
-def _as_windows_character(match: re.Match[str]) -> str:
-    return bytes([ord(match[0]) - 0xDC00]).decode("cp1252", "replace")
+    return decode_loosely(data)

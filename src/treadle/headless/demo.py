@@ -3,8 +3,6 @@
 import contextlib
 import os
 import shlex
-import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +11,7 @@ from pathlib import Path
 from treadle.coder import Options, Project
 from treadle.headless import run_headless
 from treadle.llm import Request
+from treadle.programs import git_output
 from treadle.testing import ScriptedProvider, call
 
 FILES = {
@@ -78,8 +77,7 @@ def _make_repository(folder: Path) -> Path:
     folder.mkdir()
     for name, text in FILES.items():
         (folder / name).write_text(text)
-    if shutil.which("git"):
-        subprocess.run(["git", "init", "--quiet"], cwd=folder, capture_output=True, check=False)
+    git_output(folder, "init", "--quiet")
     return folder
 
 

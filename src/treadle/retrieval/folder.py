@@ -1,31 +1,23 @@
 """Reading the files of a folder as documents."""
 
-import codecs
 import contextlib
 import logging
 import os
 import re
-import subprocess
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from treadle.decoding import decode_loosely
 from treadle.errors import ConfigError
 from treadle.pdf import Pdf, PdfError, is_pdf
+from treadle.programs import git_output
 from treadle.retrieval.types import Document
 
 #: How many times `max_bytes` an HTML or PDF file may have.
 MARKUP_FACTOR = 25
 
 _log = logging.getLogger(__name__)
-# UTF-32's marks begin with UTF-16's, so they come first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 
 
 def read_folder(
@@ -79,7 +71,7 @@ def _read(root: Path, path: str, max_bytes: int, skip: Callable[[str, str], obje
         text = _pdf_text(data, lambda reason: skip(path, reason))
     elif is_html:
         text = _html_text(data)
-    elif "\0" in (text := _decode(data)):
+    elif "\0" in (text := decode_loosely(data)):
         raise _NoTextError("not text")
     else:
         return text
@@ -142,23 +134,6 @@ def _paths(
 
 
 def _ignored(folder: Path) -> set[str]:
-    # A repository's own settings could name a program for the file monitor to run.
-    git = ["git", "-c", "core.fsmonitor=false"]
-    command = [*git, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
-    try:
-        listing = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
-    except OSError:
-        return set()
-    return {os.fsdecode(name).rstrip("/") for name in listing.stdout.split(b"\0") if name}
-
-
-def _decode(data: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    # UTF-8, with any bytes that are not read as Windows would have meant them.
-    return re.sub("[\udc80-\udcff]+", _as_windows, data.decode(errors="surrogateescape"))
-
-
-def _as_windows(stray: re.Match[str]) -> str:
-    return stray[0].encode(errors="surrogateescape").decode("cp1252", "replace")
+    options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    listing = git_output(folder, "ls-files", *options, timeout=None) or b""
+    return {os.fsdecode(name).rstrip("/") for name in listing.split(b"\0") if name}

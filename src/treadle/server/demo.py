@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-import subprocess
+from pathlib import Path
 from unittest import mock
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from treadle.browser import open_browser
 from treadle.coder import Options, Turn
 from treadle.headless.demo import BUG, FIX, TEST, scratch_repository
 from treadle.llm import Block, Emit, Event, Reply, Request, Text
+from treadle.programs import git_output
 from treadle.server.listener import Page, run_server
 from treadle.server.sessions import Sessions
 from treadle.session.words import own_words
@@ -110,7 +111,7 @@ async def run_web_demo(address: str | None, *, show: bool) -> None:
 
     with scratch_repository() as folder:
         os.chdir(folder)
-        has_commit = _commit_all()
+        has_commit = _commit_all(folder)
 
         async def start_sessions(sessions: Sessions) -> None:
             for task in _SCRIPTS:
@@ -131,11 +132,7 @@ async def run_web_demo(address: str | None, *, show: bool) -> None:
         )
 
 
-def _commit_all() -> bool:
+def _commit_all(folder: Path) -> bool:
     identity = ("-c", "user.name=Treadle", "-c", "user.email=demo@treadle.invalid")
-    try:
-        for command in (("add", "."), (*identity, "commit", "--quiet", "-m", "Add median()")):
-            subprocess.run(["git", *command], capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return False
-    return True
+    git_output(folder, "add", ".")
+    return bool(git_output(folder, *identity, "commit", "-m", "Add median()"))

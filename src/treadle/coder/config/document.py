@@ -12,6 +12,7 @@ import msgspec
 
 from treadle.coder.config import jsonc
 from treadle.coder.config.jsonc import Key
+from treadle.decoding import decode_exactly
 from treadle.errors import ConfigError
 from treadle.storage import newer_format
 
@@ -42,7 +43,7 @@ class Document:
     def read(cls, path: Path, limit: int = MAX_BYTES) -> Self | None:
         """None if there is no such file."""
         data = read_bytes(path, limit)
-        return None if data is None else cls(path, *_decode(data, path))
+        return None if data is None else cls(path, *decode_exactly(data, path, legacy=True))
 
     def at(self, keys: Sequence[Key], message: str) -> str:
         """`message`, after the file, line and column of the value at `keys`."""
@@ -105,16 +106,6 @@ def nearest(key: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
     shuffled = [name for name in spelled if sorted(name) == sorted(letters(key))]
     close = shuffled or difflib.get_close_matches(letters(key), spelled, n=1, cutoff=cutoff)
     return spelled[close[0]] if close else None
-
-
-def _decode(data: bytes, path: Path) -> tuple[str, str]:
-    encoding = json.detect_encoding(data)
-    for attempt in (encoding, "cp1252") if encoding == "utf-8" else (encoding,):
-        try:
-            return data.decode(attempt), attempt
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-    raise ConfigError(f"{path}, line {line}: this is not text. Save the file as UTF-8")
 
 
 def _follow(route: str, value: Any, kind: type, message: str) -> list[Key]:

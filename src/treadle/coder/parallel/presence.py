@@ -116,15 +116,7 @@ def current_branch(root: Path) -> str:
 
 def _ask_git_for_branch(root: Path) -> str:
     """Slower than reading HEAD, which a reftable repository does not keep in a file."""
-    import subprocess
+    from treadle.programs import git_output
 
-    from treadle.coder.access.programs import find_program
-
-    if (git := find_program("git", [str(root)])) is None:
-        return ""
-    try:
-        command = [git, "rev-parse", "--abbrev-ref", "HEAD"]
-        run = subprocess.run(command, cwd=root, input=b"", capture_output=True, timeout=5)
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return run.stdout.decode(errors="replace").strip()
+    branch = git_output(root, "rev-parse", "--abbrev-ref", "HEAD", timeout=5) or b""
+    return branch.decode(errors="replace").strip()

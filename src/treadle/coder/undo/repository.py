@@ -3,20 +3,18 @@
 import hashlib
 import os
 import re
-import subprocess
 
 from msgspec import Struct
 
-from treadle.coder.access.programs import find_program
 from treadle.coder.globs import Rules
 from treadle.coder.undo.disk import read_small
 from treadle.coder.undo.object_store import ObjectStore
 from treadle.coder.undo.records import Head, State
+from treadle.programs import git_output
 
 #: Left out everywhere, unless git tracks them or an ignore file lets them back in.
 ALWAYS_IGNORED = ("node_modules/", ".venv/")
 DEFAULT_RULES = Rules().adding(b"", "\n".join(ALWAYS_IGNORED).encode())
-_GIT_SECONDS = 20
 
 
 class _Facts(Struct):
@@ -42,7 +40,7 @@ def head_of(root: bytes) -> Head | None:
     """None outside a repository, or without git. Before the first commit, the fields are empty."""
     if not os.path.lexists(os.path.join(root, b".git")):
         return None
-    said = _git(root, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")
+    said = git_output(root, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")
     if said is None:
         return None
     words = said.decode(errors="replace").split()
@@ -57,7 +55,7 @@ def stashes_of(root: bytes) -> list[str]:
 
 def branch_tips(root: bytes) -> list[str]:
     """The commits at which the local branches are."""
-    listed = _git(root, "for-each-ref", "--format=%(objectname)", "refs/heads") or b""
+    listed = git_output(root, "for-each-ref", "--format=%(objectname)", "refs/heads") or b""
     return listed.decode(errors="replace").split()
 
 
@@ -66,7 +64,7 @@ def dropped_commit(root: bytes, commits: list[str]) -> str | None:
     if not commits:
         return None
     for commit in sorted(set(commits) - {*stashes_of(root), *branch_tips(root)}):
-        if not _git(root, "for-each-ref", "--count=1", "--contains", commit):
+        if not git_output(root, "for-each-ref", "--count=1", "--contains", commit):
             return commit
     return None
 
@@ -87,8 +85,8 @@ def _facts(objects: ObjectStore, root: bytes, folder: bytes, index: bytes) -> _F
     if facts is None or facts.stamp != stamp:
         excludes = [f"--exclude={pattern}" for pattern in ALWAYS_IGNORED]
         there = (root, "-C", folder)
-        listed = _git(*there, "ls-files", "-zci", "--exclude-standard", *excludes) or b""
-        chosen = (_git(*there, "config", "--path", "core.excludesFile") or b"").rstrip(b"\n")
+        listed = git_output(*there, "ls-files", "-zci", "--exclude-standard", *excludes) or b""
+        chosen = (git_output(*there, "config", "--path", "core.excludesFile") or b"").rstrip(b"\n")
         config = os.environb.get(b"XDG_CONFIG_HOME") or os.path.expanduser(b"~/.config")
         path = os.path.join(folder, chosen or os.path.join(config, b"git/ignore"))
         facts = _Facts(stamp, listed.split(b"\0")[:-1], path)
@@ -100,28 +98,3 @@ def _follow(folder: bytes, name: bytes, label: bytes) -> bytes | None:
     """The folder that a file such as a submodule's `.git` points to."""
     target = read_small(os.path.join(folder, name)).removeprefix(label).strip()
     return os.path.join(folder, target) if target and b"\0" not in target else None
-
-
-def _git(root: bytes, *arguments: str | bytes) -> bytes | None:
-    """None if git cannot run. These commands use no hooks or filters; the rest is turned off."""
-    # It runs outside the sandbox, so it must not be one that a command put in the project.
-    if (git := find_program("git", [os.fsdecode(os.path.normpath(root))])) is None:
-        return None
-    safety = ("--no-optional-locks", "-c", "core.fsmonitor=", "-c", "protocol.allow=never")
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("GIT_") or name.startswith("GIT_CONFIG")
-    }
-    try:
-        run = subprocess.run(
-            [git, "-C", root, *safety, *arguments],
-            cwd="/",  # so that a relative entry in PATH finds no program in the project
-            env=env | {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_GIT_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return run.stdout if run.returncode == 0 else b""
