@@ -46,7 +46,7 @@ async def asked_about(project, home, scripted):
 @pytest.mark.parametrize(
     ("path", "diff"),
     [
-        ("README.md", "--- a/README.md\n+++ b/README.md\n@@ -1 +1 @@\n-# Demo\n+# DEMO\n"),
+        ("README.md", "--- a/README.md\n+++ b/README.md\n@@ -1,1 +1,1 @@\n-# Demo\n+# DEMO\n"),
         ("absent.md", None),
     ],
 )
