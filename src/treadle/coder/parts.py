@@ -1,8 +1,10 @@
 """What features add to a session."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from treadle.coder.command import Answer, Command
 from treadle.coder.project import Workspace
@@ -48,6 +50,17 @@ class Parts(Struct):
     #: Each may give a reason why the agent in a workspace does not get one of `tools`.
     tool_filters: list[ToolFilter] = []
     unfiltered_tools: list[ToolLike] = []  # which a front end needs, whatever is filtered
+
+    @contextmanager
+    def undone_on_failure(self) -> Iterator[None]:
+        """If the block raises, take back all that it changed here."""
+        kept = {k: v.copy() if isinstance(v, list | dict) else v for k, v in asdict(self).items()}
+        try:
+            yield
+        except BaseException:
+            for name, value in kept.items():
+                setattr(self, name, value)
+            raise
 
     def offered_tools(self) -> list[ToolLike]:
         """What an agent's runner gets: `tools`, less those that a filter withholds."""

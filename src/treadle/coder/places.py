@@ -1,12 +1,16 @@
 """Where things are: the project, and Treadle's own folders outside it."""
 
+import functools
 import hashlib
 import itertools
 import os
 import re
+import sys
 from pathlib import Path
 
 __all__ = ["cache_dir", "config_dir", "data_dir", "project_key", "project_root"]
+
+_as_path = functools.lru_cache(maxsize=256)(Path)  # parsing one takes longer than resolving it
 
 
 def config_dir() -> Path:
@@ -38,6 +42,25 @@ def project_root(cwd: Path) -> Path:
     return cwd
 
 
+def real_path(path: str) -> Path:
+    """As `os.path.realpath`, which takes a system call for each folder on the way.
+
+    Each call of a tool asks this several times, nearly always of a path that has no link in it.
+    Linux can confirm that in one step: it names an open file by its real path.
+    """
+    if sys.platform == "linux":
+        try:
+            handle = os.open(path, os.O_PATH)
+            try:
+                if os.readlink(f"/proc/self/fd/{handle}") == path:
+                    return _as_path(path)
+            finally:
+                os.close(handle)
+        except OSError:
+            pass
+    return _as_path(os.path.realpath(path))
+
+
 def folders_down(root: Path, folder: Path) -> list[Path]:
     """Each folder from `root` down to `folder`; none if that is not below it."""
     depth = len(root.parts)
@@ -59,4 +82,4 @@ def output_dir(root: Path) -> Path:
 
 def _xdg(variable: str, default: str) -> Path:
     base = os.environ.get(variable, "")
-    return (Path(base) if os.path.isabs(base) else Path.home() / default) / "treadle"
+    return _as_path(base if os.path.isabs(base) else os.path.expanduser(f"~/{default}"), "treadle")

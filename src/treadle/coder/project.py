@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 from msgspec import Struct
 
 from treadle.coder.config.loading import Stack
-from treadle.coder.places import project_root
+from treadle.coder.places import project_root, real_path
 from treadle.errors import ConfigError
 
 
@@ -49,12 +49,14 @@ class Workspace(Struct, frozen=True):
         if self.temp:
             path = self.temp.locate(path, self)
         if path == "~" or path.startswith("~/"):
-            return Path(os.path.realpath(Path.home() / path[2:].lstrip("/")))
-        return Path(os.path.realpath(os.path.join(self.cwd, path)))
+            path = os.path.join(Path.home(), path[2:].lstrip("/"))
+        return real_path(path if path.startswith("/") else os.path.join(self.cwd, path))
 
     def show(self, path: Path) -> str:
         """A path as the model and the person should read it."""
-        return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)
+        if path == self.cwd:
+            return "."
+        return str(path).removeprefix(f"{self.cwd}".rstrip("/") + "/")
 
 
 class Project:

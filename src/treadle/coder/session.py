@@ -3,12 +3,13 @@
 import asyncio
 import functools
 import os
-from collections.abc import Callable, Collection, Coroutine, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, AsyncExitStack, contextmanager
 from typing import Any, ClassVar, TypeVar
 
 from msgspec.structs import replace
 
+from treadle.coder.audience import Audience
 from treadle.coder.command import Answer, Command, split_command
 from treadle.coder.config import Mode, load_settings
 from treadle.coder.habits import Habits
@@ -27,8 +28,6 @@ from treadle.runner.run import blocks_of, cause_of, require_price
 from treadle.tools import Budget, Limits, Registry, RunContext, Tool, ToolLike, tool
 
 T = TypeVar("T")
-
-LISTENER_SECONDS = 5.0  # how long closing waits for async listeners
 
 
 class SessionBusyError(TreadleError):
@@ -81,11 +80,8 @@ class CodingSession:
         self.exit_stack = AsyncExitStack()
         self.turn: Turn | None = None  # the one that is running
         self._services: dict[type, Any] = {}
-        self._listeners: list[Callable[[Event], object]] = []
-        self._own_listeners: list[Callable[[Event], object]] = []  # those of extensions
-        self._opening = False
-        self._listening: set[asyncio.Task[Any]] = set()  # async listeners at work
-        self._held_notices = [Notice(text, "warning") for text in settings.warnings]
+        self._audience = Audience()
+        self._audience.held += [Notice(text, "warning") for text in settings.warnings]
         self._idle = asyncio.Event()
         self._idle.set()
         self._woken: asyncio.Task[None] | None = None
@@ -141,31 +137,27 @@ class CodingSession:
 
         return typed_settings(self.settings, name, kind, self.warn)
 
-    @contextmanager
-    def opening(self) -> Iterator[None]:
+    def opening(self) -> AbstractContextManager[None]:
         """Extensions are installed within this. Those that subscribe show the person nothing."""
-        self._opening = True
-        try:
-            yield
-        finally:
-            self._opening = False
-            self._own_listeners = self._listeners
+        return self._audience.opening()
 
     @contextmanager
     def undone_on_failure(self) -> Iterator[None]:
         """If the block raises, take back all that it added to the session."""
-        kept: list[tuple[object, str, Any]] = [(self, "reviewer", self.reviewer)]
-        kept += [(self.parts, "compactor", self.parts.compactor)]
-        kept += [(self, "models", self.models.copy())]
-        own = ("commands", "footer", "_services", "_listeners")
-        for owner, names in ((self, own), (self.parts, self.parts.__struct_fields__)):
-            values = {name: getattr(owner, name) for name in names}
-            kept += [(owner, n, v.copy()) for n, v in values.items() if isinstance(v, list | dict)]
+        kept = (
+            self.reviewer,
+            self.models.copy(),
+            self.commands.copy(),
+            self.footer.copy(),
+            self._services.copy(),
+        )
+        listeners = self._audience.listeners
         try:
-            yield
+            with self.parts.undone_on_failure():
+                yield
         except BaseException:
-            for holder, name, value in kept:
-                setattr(holder, name, value)
+            self.reviewer, self.models, self.commands, self.footer, self._services = kept
+            self._audience.listeners = listeners
             raise
 
     def note(self, text: str) -> None:
@@ -174,16 +166,15 @@ class CodingSession:
 
     def warn(self, text: str) -> None:
         """Tell the person: now, or if nobody can be told yet, as the next turn starts."""
-        is_watched = any(each not in self._own_listeners for each in self._listeners)
-        if is_watched and not self._opening and (self.busy or self.options.interactive):
+        if self._audience.is_watching and (self.busy or self.options.interactive):
             self.publish(Notice(text, "warning"))
         else:
-            self._held_notices.append(Notice(text, "warning"))
+            self._audience.held.append(Notice(text, "warning"))
 
     def take_notices(self) -> list[Notice]:
         """The warnings that nobody has been shown yet. Each is given out once."""
-        notices = self._held_notices
-        self._held_notices = []
+        notices = self._audience.held
+        self._audience.held = []
         return notices
 
     def wake(self) -> None:
@@ -199,19 +190,11 @@ class CodingSession:
         It must not block, and an async one runs as a task. What it raises is logged, and the turn
         goes on. To hold a turn up until something is stored, add a sink instead.
         """
-        self._listeners = [*self._listeners, listener]
-        return lambda: setattr(self, "_listeners", [x for x in self._listeners if x != listener])
+        return self._audience.subscribe(listener)
 
     def publish(self, event: Event) -> None:
         """Show an event, without storing it."""
-        for listener in self._listeners:
-            try:
-                if asyncio.iscoroutine(work := listener(event)):
-                    task = asyncio.create_task(_listen(work, event))
-                    self._listening.add(task)
-                    task.add_done_callback(self._listening.discard)
-            except Exception:
-                _log_listener_fault(event)
+        self._audience.publish(event)
 
     async def emit(self, event: Event, conversation: Conversation | None = None) -> None:
         """Store an event, then show it. The session is its own runs' sink."""
@@ -222,7 +205,7 @@ class CodingSession:
         for sink in self.parts.sinks:
             await sink.emit(event, self.conversation)
         # A turn may hold several runs, but has one beginning and one end.
-        if event.agent or not isinstance(event, RunStart | Done):
+        if event.agent or not isinstance(event, (RunStart, Done)):
             self.publish(event)
 
     async def save(self) -> None:
@@ -386,8 +369,7 @@ class CodingSession:
         try:
             await self.wait_idle()
             await self.tasks.stop_all()
-            if self._listening:
-                await asyncio.wait(self._listening, timeout=LISTENER_SECONDS)
+            await self._audience.finish()
         finally:
             await self.exit_stack.aclose()
 
@@ -486,19 +468,6 @@ class _FollowChoice(Inbox):
         ctx.provider = self._session.models.get()
         self.runner.effort = self._session.effort
         return []
-
-
-async def _listen(work: Coroutine[Any, Any, object], event: Event) -> None:
-    try:
-        await work
-    except Exception:
-        _log_listener_fault(event)
-
-
-def _log_listener_fault(event: Event) -> None:
-    import logging
-
-    logging.getLogger("treadle.coder").exception("A listener failed on a %s event", event.type)
 
 
 async def _wrap(wrapper: TurnWrapper, proceed: Proceed, turn: Turn) -> Result[Any]:

@@ -41,7 +41,7 @@ def fit_arguments(arguments: Json, schema: Json, *, strict: bool) -> Json:
     root = schema
     schema = _flatten(schema, root)
     known = schema.get("properties")
-    if isinstance(known, dict) and _is_closed(schema) and not arguments.keys() <= known.keys():
+    if isinstance(known, dict) and not arguments.keys() <= known.keys() and _is_closed(schema):
         key, inner = next(iter(arguments.items()))
         if known and len(arguments) == 1 and key in _WRAPPERS and isinstance(inner, dict):
             arguments = inner
@@ -93,6 +93,8 @@ def _flatten(schema: Any, root: Json, depth: int = 0) -> Json:
     """A schema with its `$ref` and `allOf` merged in. `true` and `false` say nothing of use."""
     if not isinstance(schema, dict) or depth > _MAX_REFERENCES:
         return {}
+    if "$ref" not in schema and "allOf" not in schema:
+        return schema
     parts = schema["allOf"] if isinstance(schema.get("allOf"), list) else []
     if isinstance(reference := schema.get("$ref"), str):
         parts = [_follow(reference, root), *parts]

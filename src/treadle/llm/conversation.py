@@ -1,6 +1,5 @@
 """All the state of an agent between and during runs."""
 
-import copy
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -8,7 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from treadle.errors import TreadleError
-from treadle.llm.messages import Message, ToolResult, ToolSpec, ToolUse, new_id
+from treadle.llm.messages import Message, ToolResult, ToolSpec, ToolUse, copy_json, new_id
 from treadle.llm.text import to_json
 from treadle.storage import require_format
 
@@ -60,7 +59,7 @@ class Conversation(Struct, kw_only=True):
             messages=list(self.messages),
             progress=dict(self.progress),
             notes=list(self.notes),
-            state=copy.deepcopy(self.state),
+            state=copy_json(self.state),
         )
 
     def to_json(self) -> bytes:

@@ -1,8 +1,10 @@
 """The neutral message model. Its JSON form is stored in sessions and checkpoints."""
 
 import base64
+import copy
 import os
 from pathlib import Path
+from types import NoneType
 from typing import Any, ClassVar, Literal, Self
 
 from msgspec import Struct, field
@@ -191,3 +193,12 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True):
     description: str
     parameters: Json  # JSON Schema of an object
     freeform: Freeform | None = None
+
+
+def copy_json(value: Any) -> Any:
+    """As `copy.deepcopy`, but several times as quick for a value that is JSON."""
+    if type(value) is dict:
+        return {key: copy_json(item) for key, item in value.items()}
+    if type(value) is list:
+        return [copy_json(item) for item in value]
+    return value if type(value) in (str, int, float, bool, NoneType) else copy.deepcopy(value)

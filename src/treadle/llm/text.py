@@ -31,6 +31,8 @@ def strip_controls(text: str) -> str:
 
 def escape_controls(text: str) -> str:
     """Text with its control characters spelled out, for what a person must see in full."""
+    if text.isprintable():
+        return text
     return re.sub(_CONTROL, lambda match: ascii(match[0])[1:-1], escape_surrogates(text))
 
 

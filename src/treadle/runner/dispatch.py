@@ -1,9 +1,8 @@
 """One call's way to its result: resolve, rewrite, judge, review, run, advise."""
 
-import copy
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from typing import Any
 
 import msgspec
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 
 from treadle.errors import describe_error
 from treadle.llm.events import Notice
-from treadle.llm.messages import Json, ToolUse
+from treadle.llm.messages import Json, ToolUse, copy_json
 from treadle.llm.text import clip, to_json
 from treadle.review.types import RISKS, Review, ReviewRequest
 from treadle.runner.events import ReviewRequested
@@ -58,7 +57,7 @@ class Dispatcher:
             call = replace(call, input={})
             failure = ToolError(f"The arguments are nested over {MAX_DEPTH} deep. Flatten them.")
             return Step(call, ctx.for_call(call, None), refusal=failure.as_output())
-        call = replace(call, input=copy.deepcopy(call.input))  # the history keeps what was sent
+        call = replace(call, input=copy_json(call.input))  # the history keeps what was sent
         try:
             if call.cut_off:
                 raise ToolError(
@@ -140,13 +139,13 @@ class Dispatcher:
                 step.ctx.call = step.call = await guardrail.rewrite(step.call, step.ctx)
             step.tool.check(step.call)
             for guardrail in self._guardrails:
-                verdict = await guardrail.before(step.call, step.ctx)
+                verdict: object = await guardrail.before(step.call, step.ctx)
                 if isinstance(verdict, Deny):
                     raise ToolDeniedError(verdict.reason)
-                if not isinstance(verdict, Ask | None):
-                    raise TypeError(f"a verdict is Deny, Ask or None, not {verdict!r}")
-                if verdict is not None:
+                if isinstance(verdict, Ask):
                     asks.append(verdict)
+                elif verdict is not None:
+                    raise TypeError(f"a verdict is Deny, Ask or None, not {verdict!r}")
             return _request_for(step.call, asks) if asks else None
         except ToolError:
             raise
@@ -157,7 +156,8 @@ class Dispatcher:
     async def _enter(self, step: Step, stack: AsyncExitStack) -> bool:
         try:
             for guardrail in self._guardrails:
-                await stack.enter_async_context(guardrail.around(step.call, step.ctx))
+                if type(around := guardrail.around(step.call, step.ctx)) is not nullcontext:
+                    await stack.enter_async_context(around)
         except ToolError as error:
             step.refusal = error.as_output()
         except Exception as error:

@@ -1,14 +1,12 @@
 """What must be appended to turn the stored conversation into the live one."""
 
-import copy
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from msgspec.structs import replace
 
 from treadle.llm.conversation import Conversation
-from treadle.llm.messages import Json
+from treadle.llm.messages import Json, copy_json
 from treadle.session import records
 from treadle.session.records import Change
 from treadle.session.words import own_words
@@ -63,13 +61,4 @@ def _state_changes(stored: dict[str, Json], live: dict[str, Json]) -> Iterator[r
             old = stored.get(name, {})
             changed = {k: v for k, v in section.items() if k not in old or old[k] != v}
             # Seams change their values in place, so what is kept for comparison must be a copy.
-            yield records.State(name, _copied(changed), list(old.keys() - section.keys()))
-
-
-def _copied(value: Any) -> Any:
-    """As `copy.deepcopy`, but several times as quick for the JSON that state nearly always is."""
-    if type(value) is dict:
-        return {key: _copied(item) for key, item in value.items()}
-    if type(value) is list:
-        return [_copied(item) for item in value]
-    return value if type(value) in (str, int, float, bool) else copy.deepcopy(value)
+            yield records.State(name, copy_json(changed), list(old.keys() - section.keys()))

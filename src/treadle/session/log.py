@@ -53,20 +53,15 @@ class Log:
 
     def append(self, lines: bytes) -> None:
         """Hand the lines to the operating system: all of them, or none."""
-        with explained("save", self.path):
-            if self._closed:
-                raise TreadleError(f"the session file {self.path} is closed")
-            descriptor = (self._file or self._create()).fileno()
-            data = b"\n" + lines if self._mid_line else lines
-            written = 0
-            try:
-                while written < len(data):
-                    written += os.write(descriptor, data[written:])
-            except BaseException:
-                self._take_back(descriptor, written)
-                raise
-            self._mid_line = False
-            self._unsynced = True
+        if self._closed:
+            raise TreadleError(f"the session file {self.path} is closed")
+        data = b"\n" + lines if self._mid_line else lines
+        try:
+            self._write((self._file or self._create()).fileno(), data)
+        except OSError as error:
+            raise _failure("save", self.path, error) from error
+        self._mid_line = False
+        self._unsynced = True
 
     @property
     def unsynced(self) -> bool:
@@ -122,6 +117,15 @@ class Log:
         self._file = file
         return file
 
+    def _write(self, descriptor: int, data: bytes) -> None:
+        written = 0
+        try:
+            while written < len(data):
+                written += os.write(descriptor, data[written:])
+        except BaseException:
+            self._take_back(descriptor, written)
+            raise
+
     def _take_back(self, descriptor: int, written: int) -> None:
         try:
             if written:
@@ -136,10 +140,13 @@ def explained(verb: str, path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        advice = ". Free some space, then continue the session" if full else ""
-        message = f"cannot {verb} the session file {path}: {error.strerror}{advice}"
-        raise TreadleError(message) from error
+        raise _failure(verb, path, error) from error
+
+
+def _failure(verb: str, path: Path, error: OSError) -> TreadleError:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    advice = ". Free some space, then continue the session" if full else ""
+    return TreadleError(f"cannot {verb} the session file {path}: {error.strerror}{advice}")
 
 
 def _close_inherited() -> None:

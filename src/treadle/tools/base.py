@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import copy
 import inspect
 import logging
 import re
@@ -13,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from treadle.errors import TreadleError, describe_error
-from treadle.llm.messages import File, Image, Json, ToolSpec, ToolUse
+from treadle.llm.messages import File, Image, Json, ToolSpec, ToolUse, copy_json
 from treadle.llm.text import clip
 from treadle.tools.context import RunContext
 from treadle.tools.declaration import (
@@ -202,7 +201,7 @@ class Tool:
         return msgspec.structs.replace(output, text=clip(output.text, MAX_OUTPUT_CHARACTERS))
 
     async def _call_handler(self, call: ToolUse, ctx: RunContext) -> Any:
-        result = self.handler(copy.deepcopy(call.input), ctx)
+        result = self.handler(copy_json(call.input), ctx)
         return await result if inspect.isawaitable(result) else result
 
 

@@ -12,9 +12,9 @@ async def run_setup() -> int:
     """Have the person choose a model, and nothing more. Returns the exit status."""
     if not (os.isatty(0) and os.isatty(1)):
         raise ConfigError("choosing a model needs a terminal")
-    from treadle.tui.app import App
+    from treadle.tui.app import choose_model
 
-    return await App("", None, None).set_up()
+    return await choose_model()
 
 
 async def run_tui(
@@ -31,6 +31,6 @@ async def run_tui(
     """
     if os.environ.get("TERM") == "dumb":
         raise ConfigError("this terminal cannot move its cursor (TERM=dumb): add -p")
-    from treadle.tui.app import App
+    from treadle.tui.app import converse
 
-    return await App(prompt, until, attempts).run(options, pick)
+    return await converse(prompt, options, (until, attempts), pick)

@@ -14,11 +14,11 @@ from treadle.errors import TreadleError, describe_error
 from treadle.tui.completion import Completion
 from treadle.tui.dialogs import Picker
 from treadle.tui.display import Display
-from treadle.tui.editor import Editor
+from treadle.tui.editor import Editor, boxed
 from treadle.tui.external_editor import edit_outside
 from treadle.tui.history import History
 from treadle.tui.keys import Key
-from treadle.tui.lines import Rows, fit, hang, one_line, row, rule
+from treadle.tui.lines import Rows, one_line, row
 from treadle.tui.menus import menu_rows
 from treadle.tui.messages import notice
 from treadle.tui.screen import Frame
@@ -112,12 +112,8 @@ class Composer:
             )
         colour = "shell" if text.startswith("!") else "rule"
         title = Text("shell", colour) if text.startswith("!") else None
-        rows = [fit(each, width) for each in hang(("> ", "chosen"), frame.rows)]
-        line, cell = frame.cursor or (0, 0)
         mode = Text("NORMAL", "accent") if self.vim and self.vim.normal else None
-        return Frame(
-            [rule(width, colour, title), *rows, rule(width, colour, mode)], (line + 1, cell + 2)
-        )
+        return boxed(frame, width, colour, title, mode)
 
     def menu(self, width: int, height: int) -> Rows:
         """The completions, if there are any."""

@@ -8,7 +8,7 @@ from rich.cells import cell_len, split_graphemes
 from rich.text import Text
 
 from treadle.tui.keys import Key
-from treadle.tui.lines import TAB
+from treadle.tui.lines import TAB, fit, hang, rule
 from treadle.tui.screen import Frame
 
 MAX_UNDO = 200
@@ -174,6 +174,20 @@ class Editor:
     def _word_right(self) -> int:
         word = re.search(_WORD, self.text[self.cursor :])
         return max(self.cursor + word.end() if word else len(self.text), self._right())
+
+
+def boxed(
+    frame: Frame,
+    width: int,
+    colour: str = "rule",
+    above: Text | None = None,
+    below: Text | None = None,
+) -> Frame:
+    """An editor's frame as the input box: between two rules, each of which may have a title."""
+    rows = [fit(each, width) for each in hang(("> ", "chosen"), frame.rows)]
+    line, cell = frame.cursor or (0, 0)
+    rows = [rule(width, colour, above), *rows, rule(width, colour, below)]
+    return Frame(rows, (line + 1, cell + 2))
 
 
 _MOVES: dict[str, Callable[[Editor], int]] = {

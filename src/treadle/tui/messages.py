@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from treadle import __version__
-from treadle.coder.undo import FilesChanged
-from treadle.runner.events import Done
 from treadle.tui.lines import (
     INDENT,
     Rows,
@@ -23,6 +22,10 @@ from treadle.tui.lines import (
     row,
     wrap,
 )
+
+if TYPE_CHECKING:  # the banner is shown before these are loaded
+    from treadle.coder.undo import FilesChanged
+    from treadle.runner.events import Done
 
 MAX_PROMPT_ROWS = 30
 MAX_FILE_ROWS = 12
@@ -94,7 +97,7 @@ def notice(text: str, kind: str, width: int) -> Rows:
     return rows
 
 
-def ending(done: Done, width: int) -> Rows:
+def ending(done: "Done", width: int) -> Rows:
     """Why a turn ended, unless it completed."""
     if done.reason == "completed":
         return []
@@ -106,7 +109,7 @@ def ending(done: Done, width: int) -> Rows:
     return marked("■", "warn", plain(f"Stopped: {done.error or done.reason}", "warn"), width)
 
 
-def files_changed(event: FilesChanged, width: int) -> Rows:
+def files_changed(event: "FilesChanged", width: int) -> Rows:
     """The files that a turn changed, each with its count of lines."""
     from treadle.tui.diffs import line_counts
 

@@ -177,7 +177,7 @@ class _Page:
 
     def fill(self, pieces: Iterator[str]) -> None:
         for piece in pieces:
-            position = self._skip_lines(piece)
+            position = self._take_plain_lines(piece, self._skip_lines(piece))
             while position < len(piece):
                 if len(self._rows) == self._count or self._bytes >= self._room:
                     self._more = True
@@ -220,6 +220,21 @@ class _Page:
         self._lines_passed = self._first - 1
         self._line_length = 0
         return position
+
+    def _take_plain_lines(self, piece: str, start: int) -> int:
+        """Take the whole lines that need no cut, as most do. Returns where the page goes on."""
+        if self._line_length or self._skipped or self._lines_passed < self._first - 1:
+            return start
+        rows = self._rows
+        *lines, _ = piece[start : start + self._room].split("\n", self._count - len(rows))
+        for line in lines:
+            if len(line) > self._width or self._bytes >= self._room:
+                break
+            self._lines_passed += 1
+            rows.append(row := f"{self._lines_passed}|{line}".removesuffix("\r"))
+            self._bytes += len(row.encode(errors="replace")) + 1
+            start += len(line) + 1
+        return start
 
     def _extend_line(self, piece: str, start: int, end: int) -> None:
         shift = start + self._skipped - self._line_length

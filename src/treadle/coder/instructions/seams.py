@@ -95,8 +95,10 @@ class Instructions(Guardrail, PromptSource):
         rules = self._conditional[workspace.root]
         searched = self._searched.setdefault(workspace.root, set())
         state = ctx.state(STATE)
-        loader = finder.new_loader({Path(key) for key in state if not key.endswith("/")})
         folder = path if path.is_dir() else path.parent
+        if not rules and folder in searched and f"{_key(folder)}/" in state:
+            return
+        loader = finder.new_loader({Path(key) for key in state if not key.endswith("/")})
         tops = (top for top in (workspace.root, *finder.other_folders) if path.is_relative_to(top))
         top = next(tops, workspace.root)
         for entered in folders_down(top, folder):

@@ -109,10 +109,12 @@ class Skills(Guardrail, PromptSource, ToolSource):
     async def after(self, call: ToolUse, output: ToolOutput, ctx: RunContext[Workspace]) -> None:
         workspace = ctx.deps
         for named in ctx.tool.paths(call.input) if ctx.tool and not output.is_error else ():
-            if not (path := workspace.resolve(named)).is_relative_to(workspace.root):
+            path = workspace.resolve(named)
+            conditional = [s for s in self.for_model.values() if s.paths]
+            nothing_new = not conditional and path.parent in self._searched
+            if nothing_new or not path.is_relative_to(workspace.root):
                 continue
             relative = str(path.relative_to(workspace.root))
-            conditional = [s for s in self.for_model.values() if s.paths]
             self._tell([s for s in conditional if matches_any(s.paths, relative)], ctx)
             for folder in folders_down(workspace.root, path.parent):
                 if folder not in self._searched and workspace.root == self._session.project.root:

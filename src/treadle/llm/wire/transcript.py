@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable, Sequence
 
+from msgspec import Struct
+
 from treadle.llm.history import Exchange, Rules, adapt, opening, spans
 from treadle.llm.messages import Json, Message
 from treadle.llm.profiles import Profile
@@ -15,6 +17,14 @@ MAX_BYTES = 64 * 2**20
 
 #: An exchange as a protocol's items. The flag is set on the last few, which may get cache marks.
 EncodeExchange = Callable[[Exchange, Profile, bool], list[Json]]
+
+
+class _Piece(Struct):
+    """One exchange, encoded."""
+
+    messages: Sequence[Message]
+    items: bytes
+    tokens: int  # an estimate
 
 
 class Transcript:
@@ -33,6 +43,7 @@ class Transcript:
         self._encoded = bytearray()
         self._ids: set[str] = set()
         self._settled_tokens = 0
+        self._latest: tuple[_Piece, set[str]] | None = None  # with the ids in use after it
 
     def __len__(self) -> int:
         return len(self._encoded)
@@ -62,27 +73,39 @@ class Transcript:
             self._start_over()
             found = list(spans(messages))
         for span in found[:-recent]:
-            self._encoded += self._items(messages, span, encode, self._ids, False)
-            self._encoded += b","
-            settled = messages[span.start : span.stop]
-            self._messages += settled
-            self._settled_tokens += estimate_tokens(settled)
+            self._settle(messages, span, encode)
         ids = set(self._ids)
-        tail = b",".join([self._items(messages, s, encode, ids, True) for s in found[-recent:]])
-        self.tokens = self._settled_tokens + estimate_tokens(messages[len(self._messages) :])
-        return [self._encoded, tail]
+        tail = [self._piece(messages, span, encode, ids, True) for span in found[-recent:]]
+        # With no mark in it, an exchange is the same once settled, so it is encoded only once.
+        is_final = recent == 1 and not (self.profile.cache_marks or self.rules.resumes)
+        self._latest = (tail[0], ids) if is_final else None
+        self.tokens = self._settled_tokens + sum(piece.tokens for piece in tail)
+        return [self._encoded, b",".join([piece.items for piece in tail])]
 
-    def _items(
+    def _settle(self, messages: Sequence[Message], span: range, encode: EncodeExchange) -> None:
+        if self._latest and self._latest[0].messages == messages[span.start : span.stop]:
+            piece, self._ids = self._latest
+        else:
+            piece = self._piece(messages, span, encode, self._ids, False)
+        self._latest = None
+        self._encoded += piece.items
+        self._encoded += b","
+        self._messages += piece.messages
+        self._settled_tokens += piece.tokens
+
+    def _piece(
         self,
         messages: Sequence[Message],
         span: range,
         encode: EncodeExchange,
         ids: set[str],
         recent: bool,
-    ) -> bytes:
+    ) -> _Piece:
         exchange = adapt(messages, span, self.rules, self.profile.files, ids)
         items = encode(opening(), self.profile, False) if span.start == 0 and exchange.reply else []
-        return to_json(items + encode(exchange, self.profile, recent))[1:-1]
+        items += encode(exchange, self.profile, recent)
+        own = messages[span.start : span.stop]
+        return _Piece(own, to_json(items)[1:-1], estimate_tokens(own))
 
 
 class Transcripts:

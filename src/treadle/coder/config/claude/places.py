@@ -16,7 +16,7 @@ _MAX_SLUG = 200
 
 def claude_dir() -> Path:
     """Claude Code's personal folder: `~/.claude`, unless `CLAUDE_CONFIG_DIR` moves it."""
-    return _moved() or Path.home() / ".claude"
+    return _moved() or Path(os.path.expanduser("~/.claude"))
 
 
 def claude_state_path() -> Path:
