@@ -53,6 +53,9 @@ def _run() -> int:
         return _dispatch()
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as after `treadle ... | head`, and the rest would fail at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (TreadleError, OSError) as error:
         from treadle.llm.text import strip_controls
 
@@ -61,11 +64,26 @@ def _run() -> int:
 
 
 def _dispatch() -> int:
+    from treadle.cli.agent import run_agent
+    from treadle.cli.claude_flags import FlagError
+    from treadle.cli.flags import parse_plain
+
+    _prepare_streams()
+    try:
+        if plain := parse_plain(sys.argv[1:]):
+            return run_agent(plain[0], **plain[1])
+        return _through_click()
+    except FlagError as error:
+        from treadle.cli.root import show_misuse
+
+        return show_misuse(error)
+
+
+def _through_click() -> int:
     import click
 
     from treadle.cli.root import treadle
 
-    _prepare_streams()
     try:
         return treadle.main(prog_name="treadle", standalone_mode=False) or 0
     except click.Abort:

@@ -25,8 +25,9 @@ from treadle.bench.results import Results, open_results, read_plan, save, save_j
 from treadle.bench.summary import as_document, summarise
 from treadle.bench.trial import Job, Outcome, Trial, connect_model
 from treadle.cli.cluster_options import cluster_options, take_cluster_options
+from treadle.cli.flags import EFFORTS
 from treadle.cli.launch import run_async
-from treadle.cli.root import AMOUNT, COUNT, EFFORTS
+from treadle.cli.root import AMOUNT, COUNT
 from treadle.coder.config import load_settings
 from treadle.coder.places import data_dir
 from treadle.errors import ConfigError

@@ -6,12 +6,12 @@ They are left out of `--help`. Where Treadle has the same flag under another nam
 import json
 import os
 import re
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import click
-
 if TYPE_CHECKING:
+    from treadle.cli.flags import Kind
     from treadle.headless.claude import ClaudeFormat
 
 _SYNONYMS = {
@@ -64,22 +64,21 @@ _SWITCHES = (
 _MOOT = ("--allow-dangerously-skip-permissions", "--no-chrome", "--forward-subagent-text")
 #: They only add detail to Claude Code's own output or logs, so a run goes on without them.
 _WITHOUT_EFFECT = ("--debug", "--include-hook-events", "--exclude-dynamic-system-prompt-sections")
+#: What each flag takes.
+KINDS: "dict[str, Kind]" = {
+    **dict.fromkeys(_TEXTS, "text"),
+    **dict.fromkeys(_LISTS, "list"),
+    **dict.fromkeys((*_SWITCHES, *_MOOT, *_WITHOUT_EFFECT), "switch"),
+    "--output-format": ("text", "json", "stream-json"),
+    "--input-format": ("text", "stream-json"),
+    "--permission-mode": _MODES,
+    "--system-prompt-file": "file",
+    "--append-system-prompt-file": "file",
+}
 
 
-def add_claude_flags(command: click.Command) -> None:
-    """Give `command` the flags. `ClaudeFlags` takes their values out of its arguments."""
-    kinds: dict[str, dict[str, Any]] = {
-        **{name: {} for name in _TEXTS},
-        **{name: {"multiple": True} for name in _LISTS},
-        **{name: {"is_flag": True} for name in (*_SWITCHES, *_MOOT, *_WITHOUT_EFFECT)},
-        "--output-format": {"type": click.Choice(["text", "json", "stream-json"])},
-        "--input-format": {"type": click.Choice(["text", "stream-json"])},
-        "--permission-mode": {"type": click.Choice(_MODES)},
-        "--system-prompt-file": {"type": click.Path(exists=True, dir_okay=False)},
-        "--append-system-prompt-file": {"type": click.Path(exists=True, dir_okay=False)},
-    }
-    for name, kind in kinds.items():
-        command.params.append(click.Option([name, _parameter(name)], hidden=True, **kind))
+class FlagError(Exception):
+    """The flags contradict each other, or lack something."""
 
 
 def translate(words: list[str], valued: set[str]) -> list[str]:
@@ -110,10 +109,10 @@ class ClaudeFlags:
         self._values = {name: chosen.pop(name) for name in names}
 
     def __getitem__(self, flag: str) -> Any:
-        return self._values[_parameter(flag)]
+        return self._values[key_of(flag)]
 
     def check(self, headless: bool, output: str | None, chosen: dict[str, Any]) -> None:
-        """Raises `click.UsageError` for flags that contradict each other."""
+        """Raises `FlagError` for flags that contradict each other."""
         for flag in (
             "--output-format",
             "--input-format",
@@ -121,33 +120,29 @@ class ClaudeFlags:
             "--permission-prompt-tool",
         ):
             if self[flag] is not None and not headless:
-                raise click.UsageError(f"{flag} needs -p.")
+                raise FlagError(f"{flag} needs -p.")
             if self[flag] is not None and output:
-                raise click.UsageError(f"Give --output or {flag}, not both.")
+                raise FlagError(f"Give --output or {flag}, not both.")
         streams = self["--output-format"] == "stream-json"
         for flag in ("--include-partial-messages", "--replay-user-messages"):
             if self[flag] and not streams:
-                raise click.UsageError(f"{flag} needs --output-format stream-json.")
+                raise FlagError(f"{flag} needs --output-format stream-json.")
         if self["--permission-prompt-tool"] == "stdio" and not (streams and self.streams_input):
-            raise click.UsageError("--permission-prompt-tool stdio needs stream-json in and out.")
+            raise FlagError("--permission-prompt-tool stdio needs stream-json in and out.")
         if chosen["mode"] and self._mode:
-            raise click.UsageError("Give --mode or Claude Code's flag for the mode, not both.")
+            raise FlagError("Give --mode or Claude Code's flag for the mode, not both.")
         if self["--system-prompt"] and self["--system-prompt-file"]:
-            raise click.UsageError("Give --system-prompt or --system-prompt-file, not both.")
+            raise FlagError("Give --system-prompt or --system-prompt-file, not both.")
         if (session_id := self["--session-id"]) is not None:
             if not re.fullmatch(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", session_id):
-                raise click.UsageError("--session-id must be a UUID.")
+                raise FlagError("--session-id must be a UUID.")
             if (chosen["resume"] or chosen["resume_latest"]) and not chosen["fork"]:
-                raise click.UsageError(
-                    "--session-id with --resume or --continue needs --fork-session."
-                )
+                raise FlagError("--session-id with --resume or --continue needs --fork-session.")
         if wrong := set(self._sources) - {"user", "project", "local"}:
-            raise click.UsageError(
-                f"--setting-sources takes user, project and local, not {min(wrong)}."
-            )
+            raise FlagError(f"--setting-sources takes user, project and local, not {min(wrong)}.")
         for flag in _WITHOUT_EFFECT:
             if self[flag]:
-                click.echo(f"treadle: {flag} has no effect here.", err=True)
+                print(f"treadle: {flag} has no effect here.", file=sys.stderr)
 
     @property
     def streams_input(self) -> bool:
@@ -230,7 +225,8 @@ class ClaudeFlags:
         return json.dumps(given) if given else ""
 
 
-def _parameter(flag: str) -> str:
+def key_of(flag: str) -> str:
+    """The name of a flag's value among those of all flags."""
     return "claude_" + flag[2:].lower().replace("-", "_")
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from treadle.cli.root import MODES
+from treadle.cli.flags import MODES
 from treadle.llm.text import escape_controls
 
 if TYPE_CHECKING:
