@@ -94,7 +94,8 @@ from treadle.cli import main
 main()
 """
 NOT_FOR_THE_FIRST_REQUEST = """
-difflib random shutil sqlite3 tempfile
+click dataclasses difflib h11 random shutil sqlite3 tempfile
+treadle.coder.globs treadle.llm.clouds treadle.llm.expiring_credentials treadle.llm.media
 treadle.coder.access.protected treadle.coder.claude.report treadle.coder.config.claude.manifest
 treadle.coder.dialect.tools treadle.coder.diff treadle.coder.files.reading
 treadle.coder.hooks.handlers treadle.coder.permissions.policy treadle.coder.sandbox.manager

@@ -20,7 +20,7 @@ from tests.llm.vendors import AWS_KEYS, aws_frame, aws_frames, aws_signature
 from tests.support.sessions import write
 from treadle.coder.config import load_settings
 from treadle.errors import ConfigError
-from treadle.llm import ModelConfig, ProviderError, connect, credentials, default_model
+from treadle.llm import ModelConfig, ProviderError, connect, default_model, expiring_credentials
 from treadle.llm.endpoint import resolve
 from treadle.llm.wire import adapter_for
 
@@ -426,7 +426,8 @@ async def test_a_key_is_kept_only_for_its_ttl(server, home):
     ],
 )
 async def test_a_failing_key_command_says_why_and_shows_no_key(command, words, server, monkeypatch):
-    monkeypatch.setattr(credentials, "COMMAND_SECONDS", 0.1 if "sleep" in command else 60)
+    seconds = 0.1 if "sleep" in command else 60
+    monkeypatch.setattr(expiring_credentials, "COMMAND_SECONDS", seconds)
     with pytest.raises(ProviderError, match=words) as caught:
         await ask(commanded(server, command))
     assert "SECRET" not in str(caught.value) and not server.requests

@@ -34,6 +34,24 @@ def test_a_paste_is_one_draft_until_enter(start, model):
     assert sent(model) == "aone\n\ttwo\n/quit\n" + long.rstrip()
 
 
+def test_typing_shows_while_the_session_opens_and_is_kept_for_it(launch, treadle, model, project):
+    (project / "slow.py").write_text(
+        "import asyncio, os\n"
+        "async def install(session):\n"
+        "    while not os.path.exists('go'):\n"
+        "        await asyncio.sleep(0.01)\n"
+    )
+    terminal = launch("--extension", "slow.py")
+    terminal.wait_for("Treadle")
+    terminal.send("firsx", BACKSPACE, "t", ENTER, "second")
+    terminal.wait_for("> first\n  second")
+    assert not model.requests
+
+    (project / "go").touch()
+    terminal.wait_for("● done", "> second", "mock/model")
+    assert sent(model) == "first"
+
+
 def test_the_real_cursor_follows_wide_and_combined_characters(launch, treadle):
     terminal = launch(size=(13, 24))  # ten cells for the text
     terminal.wait_for("> Ask")

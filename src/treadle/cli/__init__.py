@@ -8,6 +8,9 @@ import sys
 def main() -> None:
     _ignore_project_modules()
     _put_off_collecting()
+    from treadle.cli import quick_imports
+
+    quick_imports.install()
     status = _run()
     # Claude Code has one status for every failure, and scripts that ask for its format expect it.
     wants_claudes = any(word.partition("=")[0] == "--output-format" for word in sys.argv)

@@ -114,7 +114,7 @@ def parse_plain(args: list[str]) -> tuple[str, dict[str, Any]] | None:
         if not name.startswith("--") or (flag := _BY_NAME.get(name)) is None:
             return None
         if flag.kind == "switch":
-            value = None if equals else True
+            value: object = None if equals else True
         else:
             value = _value(flag.kind, text if equals else next(rest, None))
         if value is None:

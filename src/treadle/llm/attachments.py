@@ -6,12 +6,10 @@ from contextlib import suppress
 
 from treadle.errors import TreadleError
 from treadle.llm import media
-from treadle.llm.messages import File, Image, Text
+from treadle.llm.messages import Attachment, File, Image, Text
 
 CONVERTED_IMAGE_SIDE = 2000  # pixels
 MAX_REMEMBERED = 32  # conversions, since the latest messages are encoded for several requests
-
-Attachment = Image | File
 
 
 class UnsendableError(TreadleError):

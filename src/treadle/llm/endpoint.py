@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.errors import ConfigError
-from treadle.llm.clouds import Cloud, locate
 from treadle.llm.config import ModelConfig, ProviderConfig, WireType
 from treadle.llm.names import variable
 from treadle.llm.presets import HOME_OF, OTHER_NAMES, PRESETS, Preset
 from treadle.llm.profiles import FIRST_MESSAGES_VERSION, Profile, profile_for, version_of
 from treadle.llm.provider import ModelInfo
+
+if TYPE_CHECKING:
+    from treadle.llm.clouds import Cloud
 
 STALL_SECONDS = 300.0
 LOCAL_STALL_SECONDS = 900.0  # a CPU reads a long prompt for minutes before it says a word
@@ -41,7 +44,7 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     config: ProviderConfig
     stated: ModelInfo  # by the settings
     profile: Profile
-    cloud: Cloud | None
+    cloud: "Cloud | None"
     catalog: str | None
     hosted: bool  # at a known vendor's own address
     free: bool
@@ -93,6 +96,8 @@ def resolve(
     preset = PRESETS.get(preset_name or "")
     cloud = None
     if preset and preset.is_cloud:
+        from treadle.llm.clouds import locate
+
         cloud = locate(provider, model, facts.base_model or model, config)
         wire = cloud.wire
     url = _base_url(provider, cloud.base_url if cloud else config.base_url, preset, wire)
@@ -242,7 +247,7 @@ def _key(
 
 
 def _key_headers(
-    wire: WireType, cloud: Cloud | None, key_variable: str | None, command: str | None
+    wire: WireType, cloud: "Cloud | None", key_variable: str | None, command: str | None
 ) -> tuple[str, ...]:
     if (key_variable or "").endswith(("AUTH_TOKEN", "AD_TOKEN")):
         return ("authorization",)
@@ -257,7 +262,7 @@ def _headers(
     preset_name: str | None,
     config: ProviderConfig,
     wire: WireType,
-    cloud: Cloud | None,
+    cloud: "Cloud | None",
     key_variable: str | None,
 ) -> dict[str, str]:
     """Those of the settings, over those that the vendor's own SDK takes from variables."""
@@ -283,7 +288,7 @@ def _custom_headers() -> dict[str, str]:
     return headers
 
 
-def _with_api_version(profile: Profile, cloud: Cloud | None, hosted: bool, model: str) -> Profile:
+def _with_api_version(profile: Profile, cloud: "Cloud | None", hosted: bool, model: str) -> Profile:
     """Gateways, other vendors and the clouds' older Claudes know only the first version."""
     first = _FIRST_VERSIONS.get(str(cloud and cloud.adapter), FIRST_MESSAGES_VERSION)
     is_current = version_of(model) >= (4, 7) if cloud else hosted and "claude" in model

@@ -8,8 +8,8 @@ from zlib import crc32
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.llm.attachments import Attachment, UnsendableError, convert
 from treadle.llm.messages import (
+    Attachment,
     Block,
     File,
     Image,
@@ -131,6 +131,8 @@ def _fit(
     files: frozenset[str], max_side: int | None, is_allowed: bool, block: Attachment
 ) -> Text | Attachment:
     """An attachment in a form that the model takes, or else a note in its place."""
+    from treadle.llm.attachments import UnsendableError, convert
+
     try:
         converted = convert(block, files, max_side)
         if is_allowed or isinstance(converted, Text):

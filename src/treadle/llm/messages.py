@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Literal, Self
 from msgspec import Struct, field
 from msgspec.structs import force_setattr, replace
 
-from treadle.llm import media
 from treadle.llm.text import escape_surrogates
 
 Json = dict[str, Any]
@@ -55,6 +54,8 @@ class Image(_Block, frozen=True, tag="image"):
     data: str  # base64; raw bytes are encoded
 
     def __post_init__(self) -> None:
+        from treadle.llm import media
+
         force_setattr(self, "media_type", media.standard_type(self.media_type))
         force_setattr(self, "data", media.as_base64(self.data))
 
@@ -72,6 +73,8 @@ class File(_Block, frozen=True, tag="file"):
     name: str = ""
 
     def __post_init__(self) -> None:
+        from treadle.llm import media
+
         force_setattr(self, "media_type", media.standard_type(self.media_type))
         force_setattr(self, "data", media.as_base64(self.data))
         force_setattr(self, "name", escape_surrogates(self.name))
@@ -79,12 +82,16 @@ class File(_Block, frozen=True, tag="file"):
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str | None = None, *, name: str = "") -> Self:
         """`media_type` is needed only where neither the content nor `name` shows it."""
+        from treadle.llm import media
+
         found = media.media_type_of(data, name, media_type)
         return cls(found, base64.b64encode(data).decode(), name)
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], media_type: str | None = None) -> Self:
         """Read a file now. Raises `ConfigError` if it is unreadable, empty or too large."""
+        from treadle.llm import media
+
         path = Path(path).expanduser()
         return cls.from_bytes(media.read_file(path), media_type, name=path.name)
 
@@ -94,11 +101,16 @@ class File(_Block, frozen=True, tag="file"):
 
         It blocks: in async code, use `await asyncio.to_thread(File.from_url, url)`.
         """
+        from treadle.llm import media
+
         data, stated, name = media.download(url)
         return cls.from_bytes(data, media_type or stated, name=name)
 
     def __repr__(self) -> str:
         return f"File({self.name or self.media_type!r}, about {len(self.data) * 3 // 4:,} bytes)"
+
+
+Attachment = Image | File
 
 
 class ToolUse(_Block, frozen=True, tag="tool_use"):

@@ -15,6 +15,7 @@ from treadle.review.policies import Policy
 from treadle.review.types import Review, ReviewRequest
 from treadle.runner.dispatch import REVIEWS
 from treadle.runner.events import WRITTEN_AHEAD, Done, ReviewRequested, TaskDone
+from treadle.runner.lineup import HANDOFF
 from treadle.runner.options import NO_MODEL, RunOptions
 from treadle.runner.seams import Sink
 from treadle.tools.base import Tool, ToolError
@@ -22,9 +23,6 @@ from treadle.tools.context import RunContext
 
 if TYPE_CHECKING:
     from treadle.runner.runner import Runner
-
-#: The section of a conversation's state that names the `agent` in charge, and the `next` one.
-HANDOFF = "handoff"
 
 
 def handoff_tool(target: "Runner") -> Tool:
@@ -47,20 +45,6 @@ def handoff_tool(target: "Runner") -> Tool:
         read_only=True,
         parallel=False,
     )
-
-
-def team_of(first: "Runner") -> dict[str | None, "Runner"]:
-    """Every runner that hand-offs can lead to, by name."""
-    team = {first.name: first}
-    waiting = [first]
-    while waiting:
-        for runner in waiting.pop().handoffs:
-            if runner.name not in team:
-                team[runner.name] = runner
-                waiting.append(runner)
-            elif team[runner.name] is not runner:
-                raise ConfigError(f"hand-offs lead to two runners that are named {runner.name!r}")
-    return team
 
 
 def agent_tool(

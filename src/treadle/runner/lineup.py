@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+#: The section of a conversation's state that names the `agent` in charge, and the `next` one.
+HANDOFF = "handoff"
+
 
 class Lineup:
     """The run's `first` runner keeps its guards and sinks in force, whichever `agent` answers."""
@@ -73,3 +76,17 @@ def _both(first: Iterable[T], second: Iterable[T]) -> list[T]:
     """One that both runners have is not applied twice."""
     ours: list[Any] = list(first)
     return ours + [each for each in second if not any(each is other for other in ours)]
+
+
+def team_of(first: "Runner") -> dict[str | None, "Runner"]:
+    """Every runner that hand-offs can lead to, by name."""
+    team = {first.name: first}
+    waiting = [first]
+    while waiting:
+        for runner in waiting.pop().handoffs:
+            if runner.name not in team:
+                team[runner.name] = runner
+                waiting.append(runner)
+            elif team[runner.name] is not runner:
+                raise ConfigError(f"hand-offs lead to two runners that are named {runner.name!r}")
+    return team

@@ -16,12 +16,11 @@ from treadle.llm.messages import Block, Message, Text
 from treadle.llm.provider import Provider, ProviderError, Reply, Request
 from treadle.review.types import ReviewRequest
 from treadle.runner import events
-from treadle.runner.agents import HANDOFF, team_of
 from treadle.runner.batch import close_batch
 from treadle.runner.control import CancelHandle
 from treadle.runner.dispatch import REVIEWS
 from treadle.runner.functions import as_sink, objection_of
-from treadle.runner.lineup import Lineup, prepare_guardrails
+from treadle.runner.lineup import HANDOFF, Lineup, prepare_guardrails, team_of
 from treadle.runner.options import Prompt, RunOptions, blocks_of, check_options
 from treadle.runner.output import OutputGate, PartialJson
 from treadle.runner.prefix import list_prefix, refresh_prefix, warn_of_changes

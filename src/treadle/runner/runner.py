@@ -10,7 +10,6 @@ from treadle.llm.messages import Text
 from treadle.llm.provider import Effort, Provider
 from treadle.llm.settings import ModelSettings
 from treadle.review.types import Reviewer
-from treadle.runner.agents import agent_tool, handoff_tool
 from treadle.runner.events import RunEvent
 from treadle.runner.functions import (
     Callback,
@@ -35,7 +34,6 @@ from treadle.runner.prefix import Refresh
 from treadle.runner.result import Result
 from treadle.runner.run import Run
 from treadle.runner.seams import Compactor, Gate, Guardrail, Inbox, PromptSource, Sink
-from treadle.runner.stream import stream_events
 from treadle.tools.base import Tool
 from treadle.tools.budget import Limits
 from treadle.tools.generics import ANY_DEPS, NO_OUTPUT, Deps, Output, TypeForm
@@ -176,6 +174,8 @@ class Runner(Generic[Deps]):
         **options: Unpack[RunOptions[Deps]],
     ) -> AsyncGenerator[RunEvent[Output], None]:
         """`run`, as its events. The last is `done`, with `.result`. Leaving early cancels it."""
+        from treadle.runner.stream import stream_events
+
         run = self._begin(prompt, output, options)
 
         async def start(reader: Sink) -> None:
@@ -210,6 +210,8 @@ class Runner(Generic[Deps]):
     def add_handoffs(self, *runners: "Runner[Any]") -> None:
         """Add to `handoffs`, as for a runner that hands back to one that was made after it."""
         for runner in runners:
+            from treadle.runner.agents import handoff_tool
+
             self.tools.add(handoff_tool(runner))
             self.handoffs += (runner,)
 
@@ -227,6 +229,8 @@ class Runner(Generic[Deps]):
         the calling run pauses, and both go on from where they were. Calls of a `read_only` one
         run together.
         """
+        from treadle.runner.agents import agent_tool
+
         return agent_tool(self, name, description, output, read_only)
 
     async def _run_as(

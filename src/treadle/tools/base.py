@@ -25,7 +25,6 @@ from treadle.tools.declaration import (
     read_subject,
     usual_subject,
 )
-from treadle.tools.json_schema import faults
 from treadle.tools.shape import as_text
 
 DEFAULT_TIMEOUT = 300.0
@@ -176,6 +175,8 @@ class Tool:
         self._check_arguments(call.input)
 
     def _check_arguments(self, arguments: Json) -> None:
+        from treadle.tools.json_schema import faults
+
         if found := faults(arguments, self.parameters):
             raise ToolError(f"Invalid arguments: {'; '.join(found)}.\nCall {self.name} again.")
 

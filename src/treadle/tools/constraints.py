@@ -1,13 +1,17 @@
 """Finding whose constraints a type carries, since msgspec and pydantic ignore each other's."""
 
 import collections
-import dataclasses
 import types
 import typing
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeGuard, Union, get_args, get_origin
 
 import msgspec
+
+if typing.TYPE_CHECKING:
+    import dataclasses
+
+    from _typeshed import DataclassInstance
 
 #: By the name that each has in JSON: its type, and whether it is required.
 Fields = dict[str, tuple[Any, bool]]
@@ -20,7 +24,7 @@ def libraries_in(annotation: Any) -> set[str]:
     parts = list(_parts(annotation, set()))
     found = {"pydantic"} if any(map(_is_pydantic, parts)) else set()
     # pydantic does not fill in the type variables of a dataclass's base, so it cannot do it alone.
-    inherits = any(dataclasses.is_dataclass(part) and dict(_type_arguments(part)) for part in parts)
+    inherits = any(_is_dataclass(part) and dict(_type_arguments(part)) for part in parts)
     if (found and inherits) or any(isinstance(part, msgspec.Meta) for part in parts):
         found.add("msgspec")
     return found
@@ -113,7 +117,9 @@ def _declared_fields(kind: Any) -> Fields | None:
             field.alias or name: (field.rebuild_annotation(), field.is_required())
             for name, field in kind.__pydantic_fields__.items()
         }
-    if dataclasses.is_dataclass(kind):
+    if _is_dataclass(kind):
+        import dataclasses
+
         hints = _hints(kind)
         return {
             f.name: _dataclass_field(f, hints.get(f.name, Any)) for f in dataclasses.fields(kind)
@@ -147,6 +153,8 @@ def _filled(annotation: Any, given: dict[Any, Any]) -> Any:
 
 
 def _dataclass_field(field: "dataclasses.Field[Any]", hint: Any) -> tuple[Any, bool]:
+    import dataclasses
+
     default: Any = field.default
     if type(default).__name__ == "FieldInfo":  # `x: int = pydantic.Field(gt=0)`
         return Annotated[hint, default], default.is_required()
@@ -167,6 +175,11 @@ def _unaliased(annotation: Any) -> Any:
     if isinstance(annotation, typing.NewType):
         return annotation.__supertype__
     return annotation.__value__ if type(annotation).__name__ == "TypeAliasType" else annotation
+
+
+def _is_dataclass(part: Any) -> "TypeGuard[type[DataclassInstance]]":
+    """Without importing `dataclasses`, which a program that has none can be spared."""
+    return hasattr(part, "__dataclass_fields__")
 
 
 def _is_pydantic(part: Any) -> bool:

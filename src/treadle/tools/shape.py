@@ -1,6 +1,5 @@
 """A Python type seen from JSON: its schema, and the way back to a value."""
 
-import importlib.util
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePath
@@ -10,7 +9,6 @@ import msgspec
 
 from treadle.llm.messages import Json
 from treadle.tools.constraints import libraries_in, pydantic_twin
-from treadle.tools.json_schema import faults
 
 Validate = Callable[[Any], Any]
 _NAMED_SCHEMAS = ("properties", "$defs", "patternProperties")
@@ -44,6 +42,8 @@ class Shape:
             schema, self._validate = order[0](annotation)
             enforces_all = len(libraries) < 2
         except TypeError:
+            import importlib.util
+
             if importlib.util.find_spec("pydantic") is None:
                 raise
             schema, self._validate = order[1](annotation)
@@ -94,6 +94,8 @@ def _as_builtin(value: Any) -> Any:
 
 
 def _fitting(schema: Json, value: Any) -> Any:
+    from treadle.tools.json_schema import faults
+
     if found := faults(value, schema):
         raise ValueError("; ".join(found))
     return value

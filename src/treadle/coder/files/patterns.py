@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from treadle.coder.globs import translate
 from treadle.tools import ToolError
 
 _MAX_ALTERNATIVES = 100
@@ -19,6 +18,8 @@ class Glob:
     """
 
     def __init__(self, pattern: str, *, ignore_case: bool = False) -> None:
+        from treadle.coder.globs import translate
+
         if len(pattern) > _MAX_GLOB_CHARACTERS:
             raise ToolError(f"The glob has over {_MAX_GLOB_CHARACTERS:,} characters. Simplify it.")
         self._negated = pattern.startswith("!")

@@ -1,5 +1,6 @@
 """Telling other sessions, and lists, what this session is and what it is doing."""
 
+import asyncio
 import contextlib
 import os
 from pathlib import Path
@@ -89,7 +90,14 @@ class Presence:
             state = _ENDINGS.get(event.reason, "stopped")
         if state != self.state:
             self.state = state
-            self._store(state=state)
+            if isinstance(event, events.RunStart):  # the first request need not wait for the disk
+                asyncio.get_running_loop().call_soon(self._store_start)
+            else:
+                self._store(state=state)
+
+    def _store_start(self) -> None:
+        if self.state == "working":
+            self._store(state=self.state)
 
     def _store(self, **changes: object) -> None:
         session = self._session

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec.structs import replace
 
-from treadle.llm import attachments
 from treadle.llm.catalog import FREE, USUAL_SEARCH_PRICE, Listing, cost_of, look_up
 from treadle.llm.endpoint import Endpoint
 from treadle.llm.events import Emit, Notice
@@ -187,6 +186,8 @@ class Adapter:
         """What the user is asking about now is sent or refused. Older files may become notes."""
         for block in messages[-1].blocks if messages else ():
             if isinstance(block, Image | File):
+                from treadle.llm import attachments
+
                 try:
                     await asyncio.to_thread(attachments.check, block, transcript.profile.files)
                 except attachments.UnsendableError as error:

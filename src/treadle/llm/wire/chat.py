@@ -5,11 +5,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.llm.attachments import Attachment
 from treadle.llm.endpoint import Endpoint
 from treadle.llm.events import Emit
 from treadle.llm.history import Exchange, Rules, wire_name
-from treadle.llm.messages import Block, Image, Json, Text, Thinking, ToolSpec, ToolUse
+from treadle.llm.messages import Attachment, Block, Image, Json, Text, Thinking, ToolSpec, ToolUse
 from treadle.llm.profiles import Profile
 from treadle.llm.provider import Effort, Request, StopReason
 from treadle.llm.schema import answer_format

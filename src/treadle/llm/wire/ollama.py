@@ -6,12 +6,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.llm.attachments import Attachment
 from treadle.llm.endpoint import Endpoint
 from treadle.llm.events import Emit, Notice
 from treadle.llm.failures import ServerError
 from treadle.llm.history import Exchange
-from treadle.llm.messages import Block, Image, Json, Text, Thinking, ToolSpec, ToolUse
+from treadle.llm.messages import Attachment, Block, Image, Json, Text, Thinking, ToolSpec, ToolUse
 from treadle.llm.names import variable
 from treadle.llm.profiles import Profile
 from treadle.llm.provider import ModelInfo, ProviderError, Reply, Request

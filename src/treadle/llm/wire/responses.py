@@ -4,10 +4,19 @@ from typing import Any
 
 from msgspec import Struct
 
-from treadle.llm.attachments import Attachment
 from treadle.llm.endpoint import Endpoint
 from treadle.llm.history import Exchange, Rules, wire_name
-from treadle.llm.messages import Block, Image, Json, Opaque, Text, Thinking, ToolSpec, ToolUse
+from treadle.llm.messages import (
+    Attachment,
+    Block,
+    Image,
+    Json,
+    Opaque,
+    Text,
+    Thinking,
+    ToolSpec,
+    ToolUse,
+)
 from treadle.llm.profiles import Profile
 from treadle.llm.provider import Request
 from treadle.llm.schema import answer_format
