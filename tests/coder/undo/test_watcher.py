@@ -14,8 +14,9 @@ import pytest
 from tests.support.command import git
 from tests.support.sessions import scripted_session, write
 from treadle.coder.config.sections.undo import UndoSettings
-from treadle.coder.undo import Undo, scan, watcher
+from treadle.coder.undo import Undo, recorder, scan, watcher
 from treadle.coder.undo.object_store import ObjectStore
+from treadle.coder.undo.records import State
 from treadle.testing import call
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux's notices are used")
@@ -35,9 +36,13 @@ class Scans:
     def compare(self):
         """Take one each way. Returns the folders that the watched one listed."""
         self.listed.clear()
+        before = self.objects.load("snapshot", "latest", State)
         watched = self.take(self.watcher)
         listed = set(self.listed)
+        if before:  # a turn's first scan starts from this
+            self.objects.save("snapshot", "latest", before)
         scanned = self.take()
+        self.objects.save("snapshot", "latest", watched.root)
         assert self.flat(watched.root) == self.flat(scanned.root)
         assert (watched.entries, watched.unwatched) == (scanned.entries, scanned.unwatched)
         self.last = watched
@@ -109,6 +114,8 @@ def test_it_agrees_with_a_full_scan_after_any_changes(scans, tmp_path, seed):
     for _ in range(25):
         for _ in range(chance.randint(0, 6)):
             change(chance, scans.root, tmp_path / "outside")
+        if chance.random() < 0.3:
+            scans.last = None  # another turn begins
         scans.compare()
 
 
@@ -166,3 +173,37 @@ async def test_a_turn_in_a_watched_project_is_undone(project):
         await session.get(Undo).undo()
     assert set(project.glob("d*/**/*")) == set(files)
     assert all(file.read_text() == file.name[1:] for file in files)
+
+
+def watches():
+    links = Path("/proc/self/fd").iterdir()
+    return sum(os.path.realpath(link).endswith("anon_inode:inotify") for link in links)
+
+
+@pytest.mark.parametrize(("stays", "listed"), [(3, {b"a/b/", b"c/c/"}), (1000, None)])
+async def test_a_large_project_stays_watched_between_turns(scans, monkeypatch, stays, listed):
+    monkeypatch.setattr(recorder, "STAYS_WATCHED", stays)
+    before = watches()
+    turns = [call("bash", command="true"), "Done", call("bash", command="echo agent > a/b/a")]
+    async with scripted_session(scans.root, *turns, mode="yolo") as session:
+        await session.prompt("Go")
+        write(scans.root / "a/b/a", "the user's")
+        write(scans.root / "c/c/c", "the user's")
+        scans.listed.clear()
+        await session.prompt("Go on")
+        assert (b"b/" in scans.listed) == (listed is None)
+        assert (listed or set()) <= set(scans.listed)
+        await session.get(Undo).undo()
+    assert (scans.root / "a/b/a").read_text() == (scans.root / "c/c/c").read_text() == "the user's"
+    assert watches() == before
+
+
+async def test_a_call_that_waits_long_for_the_first_snapshot_says_why(project, monkeypatch):
+    monkeypatch.setattr(recorder, "PATIENCE_SECONDS", 0.01)
+    told = threading.Event()
+    real = scan._Scan.run
+    monkeypatch.setattr(scan._Scan, "run", lambda *given: told.wait(60) and real(*given))
+    async with scripted_session(project, call("bash", command="true"), mode="yolo") as session:
+        session.subscribe(lambda e: "Saving the project" in getattr(e, "text", "") and told.set())
+        await session.prompt("Go")
+    assert told.is_set()

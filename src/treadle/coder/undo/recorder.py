@@ -2,10 +2,11 @@
 
 import asyncio
 import itertools
+import os
 import re
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,7 +21,9 @@ from treadle.coder.undo.recording import Recording, recover
 from treadle.coder.undo.records import TurnRecord
 from treadle.coder.undo.report import FilesChanged, ModelNote, UndoReport, is_hidden
 from treadle.coder.undo.session_lock import undo_folder
+from treadle.coder.undo.watcher import Watcher
 from treadle.errors import TreadleError
+from treadle.llm import Notice
 from treadle.tools import in_thread
 
 T = TypeVar("T")
@@ -32,6 +35,12 @@ SMALL = 100
 PAUSE_PER_ENTRY = 40e-6
 #: And it is scanned after a command, once no other has followed for this long.
 QUIET_SECONDS = 0.02
+#: A full scan of a project this large can outlast the model's thinking, so it stays watched between
+#: turns. Only for so long, though: a full scan also finds the rare write that brings no notice.
+STAYS_WATCHED = 100_000
+WATCHED_SECONDS = 30 * 60
+#: A call that has waited this long for a turn's first snapshot says so.
+PATIENCE_SECONDS = 3
 #: After such a command it is scanned at once, so that the model hears of a loss with the result.
 _DESTRUCTIVE = re.compile(r"\b(?:rm|mv|unlink|shred|truncate|gzip|bzip2|xz|clean|delete|rmtree)\b")
 
@@ -61,6 +70,9 @@ class Recorder:
         self._quiet: asyncio.TimerHandle | None = None
         self._paused_at = 0.0
         self._no_snapshot = ""
+        self._watcher: Watcher | None = None
+        self._watched_until = 0.0
+        self._unwatching: asyncio.TimerHandle | None = None
 
     @property
     def recording(self) -> bool:
@@ -75,8 +87,7 @@ class Recorder:
     async def command(self, text: str, cwd: Path | None) -> AsyncIterator[None]:
         """Record a call that may change any file. `text` is its command line, if it has one."""
         call = next(self._numbers)
-        async with self._alone():
-            recording = await self._ready(before_command=True)
+        async with self._ready(before_command=True) as recording:
             with explained(self._folder):
                 recording.begin_command(call, text, cwd)
             self._commands.add(call)
@@ -98,8 +109,7 @@ class Recorder:
     async def edit(self, targets: Sequence[Path]) -> AsyncIterator[None]:
         """Record a call that changes only these files."""
         call = next(self._numbers)
-        async with self._alone():
-            recording = await self._ready(before_command=False)
+        async with self._ready(before_command=False) as recording:
             try:
                 await self._do(recording.begin_edit, call, targets)
                 yield
@@ -134,6 +144,33 @@ class Recorder:
                 return await self._do(self._finish, self._background(), set(self._commands))
             finally:
                 self._report_losses(recording)
+                self._unwatch_in_time(recording)
+
+    async def aclose(self) -> None:
+        """Give the kernel's watches back, after `finish`."""
+        if self._unwatching:
+            self._unwatching.cancel()
+        async with self._alone():
+            if self._watcher and self._open is None:
+                self._watcher.close()
+                self._watcher = None
+
+    def _unwatch_in_time(self, recording: Recording) -> None:
+        is_large = recording.last is not None and recording.last.entries >= STAYS_WATCHED
+        self._watched_until = self._watched_until if is_large else 0.0
+        if self._unwatching:
+            self._unwatching.cancel()
+        wait = self._watched_until - time.monotonic()
+        self._unwatching = self._loop.call_later(wait, lambda: self._spawn(self.aclose()))
+
+    def _fresh_watcher(self) -> Watcher:
+        if self._watcher and time.monotonic() < self._watched_until:
+            return self._watcher
+        if self._watcher:
+            self._watcher.close()
+        self._watcher = Watcher(os.fsencode(self._root))
+        self._watched_until = time.monotonic() + WATCHED_SECONDS
+        return self._watcher
 
     def _finish(self, background: bool, commands: set[int]) -> FilesChanged | None:
         assert self._open is not None
@@ -149,7 +186,24 @@ class Recorder:
                     following.write(Began(call, recording.last.at if recording.last else 0))
             return summarise(objects, turn) if turn else None
 
-    async def _ready(self, *, before_command: bool) -> Recording:
+    @asynccontextmanager
+    async def _ready(self, *, before_command: bool) -> AsyncIterator[Recording]:
+        """The recording alone, with a snapshot from just before the call."""
+        notice = self._loop.call_later(PATIENCE_SECONDS, self._explain_wait)
+        try:
+            async with self._alone():
+                recording = await self._up_to_date(before_command)
+                notice.cancel()
+                yield recording
+        finally:
+            notice.cancel()
+
+    def _explain_wait(self) -> None:
+        if self._open is None or self._open[1].last is None:
+            text = "Saving the project for undo. In a large one, the first time takes a while."
+            self._session.publish(Notice(text))
+
+    async def _up_to_date(self, before_command: bool) -> Recording:
         if self._quiet:
             self._quiet.cancel()
         recording = self._open[1] if self._open else await self._do(self._start)
@@ -178,7 +232,7 @@ class Recorder:
                 started = time.time_ns()
             self._started = started
             recording = Recording.start(
-                objects, self._root, settings, session.id, prompt, self._started
+                objects, self._root, settings, session.id, prompt, started, self._fresh_watcher()
             )
             held.callback(recording.close)
             if self._no_snapshot:
@@ -232,7 +286,10 @@ class Recorder:
             self._quiet = self._loop.call_later(QUIET_SECONDS, self._in_background, False)
 
     def _in_background(self, first: bool) -> None:
-        task = asyncio.create_task(self._catch_up(first))
+        self._spawn(self._catch_up(first))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 

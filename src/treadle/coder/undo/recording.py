@@ -32,14 +32,20 @@ class Recording:
     """A turn in progress, or one that a crash cut short."""
 
     def __init__(
-        self, objects: ObjectStore, root: Path, settings: UndoSettings, journal: Journal
+        self,
+        objects: ObjectStore,
+        root: Path,
+        settings: UndoSettings,
+        journal: Journal,
+        watcher: Watcher | None = None,
     ) -> None:
+        """Without a `watcher`, each scan looks at everything."""
         self._objects = objects
         self._root = root
         self._settings = settings
         self._journal = journal
         self._disk = Disk(os.fsencode(root), objects, settings.max_total_mb * MB)
-        self._watcher = Watcher(os.fsencode(root))
+        self._watcher = watcher or Watcher(os.fsencode(root), enabled=False)
         self._open: dict[int, Began] = {}
         self.last: Snapshot | None = None
         self.no_snapshot = ""
@@ -58,6 +64,7 @@ class Recording:
         session: str,
         prompt: str,
         started: int,
+        watcher: Watcher | None = None,
     ) -> "Recording":
         """Begin a new journal."""
         path = objects.folder / "journals" / f"{started}-{file_name(session)}.jsonl"
@@ -72,7 +79,7 @@ class Recording:
         except BaseException:
             journal.close()
             raise
-        return cls(objects, root, settings, journal)
+        return cls(objects, root, settings, journal, watcher)
 
     @property
     def cost_of_scan(self) -> int:
@@ -160,7 +167,6 @@ class Recording:
 
     def close(self) -> None:
         """Let go of the journal. Unless the turn is finished, it then counts as crashed."""
-        self._watcher.close()
         self._journal.close()
 
     def write(self, entry: Snapshot | NoSnapshot | Began | Ended) -> None:

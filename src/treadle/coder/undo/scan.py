@@ -72,7 +72,7 @@ def take_snapshot(
 ) -> Snapshot:
     """What an `earlier` snapshot of the same turn covers stays covered, whatever the rules say.
 
-    With the `watcher` that served the earlier one, it looks only at folders that have changed.
+    With a `watcher` that served the last one, it looks only at folders that have changed.
     """
     previous = earlier.root if earlier else objects.load("snapshot", "latest", State)
     top = os.fsencode(root)
@@ -128,7 +128,7 @@ class _Scan:
         self._too_large: set[bytes] = set()
         self._watch_limit = 0
         self.started = change_barrier(objects.lock)
-        watcher.begin_scan()
+        watcher.begin_scan(first_of_turn=not keep_covered)
         self._partial = bool(watcher.scanned)  # it may pass over folders
         self.found_link = False
         self.entries = 0

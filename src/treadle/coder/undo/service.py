@@ -219,6 +219,8 @@ class Undo(Guardrail):
         try:
             async with self._lock:
                 await self._finish()
+                if self._recorder:
+                    await self._recorder.aclose()
         finally:
             self._release()
 

@@ -57,10 +57,18 @@ class Watcher:
         self._inodes: dict[bytes, int] = {}  # of the folders that are watched
         self._silent: set[bytes] = set()  # their files can change with no notice for them
         self._repositories: set[bytes] = set()  # their rules depend on what is in `.git`
+        #: Those that a turn's later scans looked at. These keep covering what the turn began
+        #: with, even if it is ignored by now, so the next turn must decide anew.
+        self._decided_in_turn: set[bytes] = set()
+        self._is_first_scan = True
 
-    def begin_scan(self) -> None:
+    def begin_scan(self, *, first_of_turn: bool) -> None:
         """Read the notices so far. Those of changes during the scan wait for the next."""
+        self._is_first_scan = first_of_turn
         self.changed = set()
+        if first_of_turn:
+            self.changed = self._decided_in_turn
+            self._decided_in_turn = set()
         if self._inotify and not self._read_notices(self._inotify):
             self.forget()
         self.changed |= self._silent
@@ -100,6 +108,8 @@ class Watcher:
         """Keep what a scan found, if a change to it would bring a notice."""
         if folder in self._inodes:
             self.scanned[folder] = found
+            if not self._is_first_scan:
+                self._decided_in_turn.add(folder)
 
     def note_listing(self, folder: bytes, listing: dict[bytes, os.stat_result]) -> bool:
         """Note what makes a folder's notices incomplete. Returns whether that is news.
