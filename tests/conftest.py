@@ -1,5 +1,6 @@
 """Every test gets an empty home, no keys, and no way to find a model that it did not start."""
 
+import gc
 import os
 import socket
 
@@ -11,6 +12,20 @@ from tests.support.model_server import ModelServer
 
 KEPT_VARIABLES = ("PATH", "TMPDIR", "CI", "PYTEST_", "TREADLE_TEST_")
 LOCAL_SERVERS = ("OLLAMA_HOST", "LMSTUDIO_BASE_URL", "VLLM_BASE_URL", "LLAMACPP_BASE_URL")
+
+
+def pytest_configure():
+    gc.disable()  # importing the tests makes millions of objects, and hardly any garbage
+
+
+def pytest_collection_modifyitems(items):
+    """The browser's tests go first, so that the others run while Chromium is installed."""
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/web/"))
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from unittest import mock
 from urllib.parse import unquote
@@ -11,6 +12,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support import programs
 
+#: Chromium without its own windows and toolbars, which would cost more than the pages do.
+SHELL = "chromium-headless-shell"
 FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -33,9 +36,7 @@ expect.set_options(timeout=PATIENCE_MS)
 @contextlib.contextmanager
 def chromium():
     """A browser with an empty home, and none of the caller's variables."""
-    program = programs.REAL_ENVIRONMENT.get("TREADLE_TEST_CHROMIUM") or programs.debian(
-        "chromium", "chromium", "fonts-inter", "fonts-jetbrains-mono"
-    )
+    program = _program()
     with tempfile.TemporaryDirectory() as home, contextlib.ExitStack() as stack:
         bare = {"PATH": os.environ["PATH"], "HOME": home, "LANG": "C.UTF-8"}
         with mock.patch.dict(os.environ, bare, clear=True):
@@ -43,6 +44,16 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
         stack.callback(browser.close)
         yield browser
+
+
+def _program():
+    if named := programs.REAL_ENVIRONMENT.get("TREADLE_TEST_CHROMIUM"):
+        return named
+    search = programs.REAL_ENVIRONMENT["PATH"]
+    found = shutil.which(SHELL, path=search)
+    if not found and not programs.can_use_apt():
+        found = shutil.which("chromium", path=search)
+    return found or programs.debian(SHELL, SHELL, "fonts-inter", "fonts-jetbrains-mono")
 
 
 class Web:

@@ -34,6 +34,10 @@ def npm(*packages):
     return _install("npm", arguments, packages) / "node_modules/.bin"
 
 
+def can_use_apt():
+    return os.geteuid() == 0 and bool(shutil.which("apt-get", path=REAL_ENVIRONMENT["PATH"]))
+
+
 def debian(program, *packages):
     """The path of a program of the system's. If it is missing, root installs these packages."""
     search = REAL_ENVIRONMENT["PATH"]
@@ -41,7 +45,7 @@ def debian(program, *packages):
     with open(PROGRAMS / "apt.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not shutil.which(program, path=search):
-            if os.geteuid() != 0 or not shutil.which("apt-get", path=search):
+            if not can_use_apt():
                 unavailable(f"install {program}: on Debian, `apt-get install {' '.join(packages)}`")
             environment = REAL_ENVIRONMENT | {"DEBIAN_FRONTEND": "noninteractive"}
             for step in (["update"], ["install", "--yes", "--no-install-recommends", *packages]):
