@@ -5,6 +5,7 @@ It has no keys: the process that started it answers its requests to the model.
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import os
 import socket
@@ -240,8 +241,12 @@ async def _diff(session: CodingSession, script: str) -> bytes:
     return path.read_bytes()
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Serve the channel that the arguments name."""
+    gc.freeze()
+    gc.enable()
     descriptors = [int(number) for number in sys.argv[1:]]  # the channel, then the slot's lock
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     asyncio.run(serve(socket.socket(fileno=descriptors[0])))
+    gc.freeze()  # or Python searches every object again, only to exit

@@ -17,6 +17,8 @@ from treadle.llm import Event, Notice, Provider, ProviderError, Reply, Request, 
 #: How long a process has to end its commands and go.
 GRACE_SECONDS = 20
 Outcome = wire.Worked | wire.Graded
+#: Each trial starts two of these, and their imports make many objects and no garbage.
+_START = "import gc; gc.disable(); from treadle.bench.child import main; main()"
 
 
 class Meter:
@@ -62,7 +64,7 @@ async def run_child(
     with ours, theirs, tempfile.TemporaryFile() as log:
         descriptors = (theirs.fileno(), slot.lock)
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "treadle.bench.child", *map(str, descriptors)),
+            *(sys.executable, "-P", "-c", _START, *map(str, descriptors)),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=log,
             stderr=log,

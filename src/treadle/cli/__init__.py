@@ -1,5 +1,6 @@
 """The command line: parse the arguments, pick a front end."""
 
+import atexit
 import gc
 import os
 import sys
@@ -47,6 +48,7 @@ def _put_off_collecting() -> None:
 
     gc.callbacks.append(restore)
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # or Python searches every object again, only to exit
 
 
 def _run() -> int:
