@@ -8,6 +8,7 @@ import threading
 import time
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -27,7 +28,9 @@ DATABASE = "undo.sqlite"
 CHUNK = 1 << 20
 ID_SIZE = 32
 _COMPRESS_FROM = 512
-_BATCH = 2 << 20
+_BATCH = 4 << 20
+#: From this size on, compressing takes much longer than handing it to another thread.
+_COMPRESS_APART = 16 << 10
 _BUSY_SECONDS = 60
 _PLAIN = b"\0"
 _ZLIB = b"\1"
@@ -54,9 +57,13 @@ class ObjectStore:
     def __init__(self, folder: Path, *, durable: bool = False) -> None:
         """With `durable`, every write reaches the disk before it returns."""
         self.folder = folder
-        self._pending: dict[Table, dict[bytes, bytes]] = {"objects": {}, "trees": {}}
+        self._pending: dict[Table, dict[bytes, bytes | Future[bytes]]] = {
+            "objects": {},
+            "trees": {},
+        }
         self._pending_size = 0
         self._together = False
+        self._packers = ThreadPoolExecutor(3)  # it starts its threads as they are needed
         # Shared by all who use the object store, so that expiry can tell when it is alone.
         held = lock(folder / "lock", fcntl.LOCK_SH)
         assert held is not None
@@ -69,6 +76,7 @@ class ObjectStore:
             raise
 
     def close(self) -> None:
+        self._packers.shutdown(cancel_futures=True)
         self._db.close()
         os.close(self.lock)
 
@@ -78,15 +86,17 @@ class ObjectStore:
         key = hashlib.sha256(data).digest()
         if len(data) == CHUNK and self._stored(key, table):  # as in a large file that has grown
             return key
-        stored = _PLAIN + data if len(data) < _COMPRESS_FROM else _pack(data)
-        self._pending[table][key] = stored
-        self._pending_size += len(stored) + 200
+        if len(data) >= _COMPRESS_APART and self._pending_size > len(data):  # one of many
+            self._pending[table][key] = self._packers.submit(_pack, data)
+        else:
+            self._pending[table][key] = _pack(data)
+        self._pending_size += len(data) + 200
         if self._pending_size > _BATCH:
             self.flush()
         return key
 
     def get(self, key: bytes, table: Table = "objects") -> bytes:
-        stored = self._pending[table].get(key) or self._stored(key, table)
+        stored = _packed(self._pending[table].get(key, b"")) or self._stored(key, table)
         try:
             data = zlib.decompress(stored[1:]) if stored[:1] == _ZLIB else stored[1:]
         except zlib.error:
@@ -142,9 +152,8 @@ class ObjectStore:
             self._db.execute("BEGIN IMMEDIATE")
             with self._db:
                 for table, rows in self._pending.items():
-                    self._db.executemany(
-                        f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", rows.items()
-                    )
+                    values = zip(rows, map(_packed, rows.values()), strict=True)
+                    self._db.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", values)
             self._pending = {"objects": {}, "trees": {}}
             self._pending_size = 0
 
@@ -222,7 +231,13 @@ def explained(folder: Path) -> Iterator[None]:
         raise TreadleError(f"cannot use the undo data in {folder}: {error}") from error
 
 
+def _packed(stored: bytes | Future[bytes]) -> bytes:
+    return stored if isinstance(stored, bytes) else stored.result()
+
+
 def _pack(data: bytes) -> bytes:
+    if len(data) < _COMPRESS_FROM:
+        return _PLAIN + data
     # zlib clears its tables for every object, so small objects get small ones.
     bits = min(max(len(data).bit_length(), 10), 15)
     packer = zlib.compressobj(1, zlib.DEFLATED, bits, bits - 7)

@@ -37,7 +37,7 @@ PAUSE_PER_ENTRY = 40e-6
 QUIET_SECONDS = 0.02
 #: A full scan of a project this large can outlast the model's thinking, so it stays watched between
 #: turns. Only for so long, though: a full scan also finds the rare write that brings no notice.
-STAYS_WATCHED = 100_000
+STAYS_WATCHED = 50_000
 WATCHED_SECONDS = 30 * 60
 #: A call that has waited this long for a turn's first snapshot says so.
 PATIENCE_SECONDS = 3
@@ -157,7 +157,8 @@ class Recorder:
 
     def _unwatch_in_time(self, recording: Recording) -> None:
         is_large = recording.last is not None and recording.last.entries >= STAYS_WATCHED
-        self._watched_until = self._watched_until if is_large else 0.0
+        if not (is_large and self._watcher and self._watcher.is_modest):
+            self._watched_until = 0.0
         if self._unwatching:
             self._unwatching.cancel()
         wait = self._watched_until - time.monotonic()

@@ -62,6 +62,11 @@ class Watcher:
         self._decided_in_turn: set[bytes] = set()
         self._is_first_scan = True
 
+    @property
+    def is_modest(self) -> bool:
+        """Whether it holds so few of the user's watches that it may keep them while idle."""
+        return len(self._folders) <= self._most // 2
+
     def begin_scan(self, *, first_of_turn: bool) -> None:
         """Read the notices so far. Those of changes during the scan wait for the next."""
         self._is_first_scan = first_of_turn
