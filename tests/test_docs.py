@@ -125,12 +125,13 @@ def test_every_event_is_in_the_manual_with_its_fields():
             )
 
 
-def test_the_agents_tutorial_can_be_followed(tmp_path, model, treadle):
+def test_the_agents_tutorial_can_be_followed(tmp_path, home, model, treadle):
     page = ROOT / "docs/using/tutorial.md"
     _, make_project, _, resume, script = blocks(page, "sh")
     fix, delete, until = (block.strip() for block in blocks(page, "text"))
+    (home / ".gitconfig").write_text("[user]\nuseConfigOnly = true\n")  # git knows no name yet
     subprocess.run(["sh", "-ec", make_project], cwd=tmp_path, check=True)
-    project = tmp_path / "stats"
+    project = home / "stats"
     treadle.configure(models={"mock/model": {"price": {"input": 1, "output": 1}}})
     model.play(
         call("edit", path="stats.py", old_string=BUG, new_string=FIX),

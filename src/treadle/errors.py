@@ -31,5 +31,6 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise ConfigError(
             f"this needs Treadle's {extra!r} extra ({error.name} is missing): "
-            f"in Treadle's checkout, run `pip install '.[{extra}]'`"
+            f"in Treadle's checkout, run `pip install '.[{extra}]'`, or if uv or pipx installed "
+            f"Treadle, `uv tool install --force '.[{extra}]'` or the same with `pipx install`"
         ) from error

@@ -217,5 +217,6 @@ def test_demo_needs_nothing_and_leaves_nothing(treadle, home):
     run = treadle("demo", env=os.environ | {"GIT_DIR": str(home / "git")})  # as in a git hook
     assert run.returncode == 0, run.stderr
     assert "scripted" in run.stderr and "> edit stats.py" in run.stderr
+    assert "! F. FAIL: test_even" in run.stderr and "====" not in run.stderr
     assert "Ran 2 tests" in run.stdout and "OK" in run.stdout
     assert set(home.rglob("*")) == before

@@ -49,7 +49,8 @@ def _activity(event: events.Event) -> str | None:
         case events.ToolEnd(outcome="denied", output=output):
             return f"  {strip_controls(output)}"  # whole, because it names the flag that allows it
         case events.ToolEnd(is_error=True, output=output):
-            return f"  ! {_one_line(strip_controls(output))}"
+            unruled = re.sub(r"(?m)^[-=_]{8,}$", "", strip_controls(output))  # as tests print them
+            return f"  ! {_one_line(unruled)}"
         case events.Notice(text):
             return f"treadle: {strip_controls(text)}"
         case events.Compacted(messages_before=before, messages_after=after):
