@@ -47,17 +47,14 @@ class Document:
 
     def at(self, keys: Sequence[Key], message: str) -> str:
         """`message`, after the file, line and column of the value at `keys`."""
-        """The message, after the file, line and column where `keys` lead."""
         return f"{self._place(jsonc.locate(self.text, keys))}: {message}"
 
     def error(self, keys: Sequence[Key], message: str) -> ConfigError:
-        """An error to raise about the value at `keys`."""
         """An error to raise about the value at `keys`."""
         return ConfigError(self.at(keys, message))
 
     def require_known_version(self) -> None:
         """Raise `ConfigError` if a newer Treadle wrote it."""
-        """Raise `ConfigError` if a newer Treadle wrote the file."""
         version = self.convert(self.data.get("version", FORMAT_VERSION), int, "version")
         if version > FORMAT_VERSION:
             raise self.error(["version"], newer_format("it", version, FORMAT_VERSION))
