@@ -16,13 +16,13 @@ def inside(path: str, folders: Iterable[str]) -> bool:
 def find_program(name: str, writable: list[str]) -> str | None:
     """Like `which`, but never from a folder where a command may have put its own."""
     untrusted = [folder for folder in writable if not inside("/usr/bin", [folder])]
-    folders = (
-        folder
-        for folder in (*os.get_exec_path(), *os.defpath.split(os.pathsep))
-        if os.path.isabs(folder) and not inside(os.path.realpath(folder), untrusted)
-        if not _belongs_to_a_project(folder)
-    )
-    return program_in(name, folders)
+    for folder in (*os.get_exec_path(), *os.defpath.split(os.pathsep)):
+        found = program_in(name, [folder]) if os.path.isabs(folder) else None
+        if found and not (
+            inside(os.path.realpath(folder), untrusted) or _belongs_to_a_project(folder)
+        ):
+            return found
+    return None
 
 
 def program_in(name: str, folders: Iterable[str]) -> str | None:

@@ -1,9 +1,14 @@
 """A process's descendants: adopting them, and ending them."""
 
 import os
-import signal
 import sys
 import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal as signal
+else:  # the same without its enums, which would slow the start of every helper
+    import _signal as signal
 
 __all__ = [
     "become_supervisor",

@@ -3,13 +3,11 @@
 import json
 import os
 import random
-from pathlib import Path
 
 import pytest
 
-from tests.coder.sandbox.harness import CONFINING, MOUNTING, always, bwrap, never, once
-from tests.support.command import git, wait_until
-from tests.support.model_server import call
+from tests.coder.sandbox.harness import CONFINING, MOUNTING, always, never, once
+from tests.support.command import git
 from tests.support.sessions import write
 from treadle.coder.permissions import Permissions
 from treadle.coder.sandbox.git.config import carry
@@ -53,21 +51,6 @@ async def test_what_is_planted_never_runs(bench, kind, plant, project, home):
     assert (home / "ran").exists()  # outside the sandbox, it does work
 
 
-def test_a_killed_treadle_leaves_git_safe_and_whole(treadle, model, project, home, monkeypatch):
-    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(bwrap()).parent}")
-    track(project, {"vault/key": "key"})
-    command = f"git config user.name Kept; {ARM}; {PLANTS[2]}; {PLANTS[0]}; touch .mcp.json up"
-    model.play(call("bash", command=f"{command}; sleep 600"))
-    with treadle.start("-p", "Go", "--deny", "read(vault/**)") as agent:
-        wait_until((project / "up").exists)
-        agent.kill()
-    wait_until(lambda: not (project / ".git/treadle-hidden").exists())
-    assert git(project, "ls-files", "-v", "vault") == "H vault/key"
-    use_git(project)
-    assert git(project, "config", "user.name") == "Kept" and not (home / "ran").exists()
-    assert not list(project.glob(".git/co*.*")) and not (project / ".mcp.json").exists()
-
-
 @pytest.mark.parametrize("kind", CONFINING)
 async def test_included_settings_and_hooks_from_anywhere_are_protected(bench, kind, project, home):
     write(project / ".gitconfig", "[include]\npath = more/absent\n")
@@ -104,18 +87,6 @@ async def test_hidden_files_are_neither_committed_nor_shown(bench, kind, project
     ]
 
 
-@pytest.mark.parametrize("name", ["vault/key", ".env.sample"])
-async def test_a_switch_that_must_write_a_hidden_file_fails_and_says_why(bench, project, name):
-    track(project, {name: "one"})
-    git(project, "branch", "old")
-    track(project, {name: "two"})
-    opened = await bench("bubblewrap", permissions={"deny": ["read(vault/**)", "read(.env.*)"]})
-    note = (await opened.fails("git switch old")).notes[0]
-    assert "sandbox hides" in note and name in note and (project / name).read_text() == "two"
-    await opened.ok("echo more >> README.md; git commit -qam More")
-    assert git(project, "show", "--name-only", "--format=") == "README.md"
-
-
 async def test_a_setting_that_a_command_commits_is_still_taken_back(bench, project):
     track(project, {".treadle/settings.json": '{"permissions": {"deny": ["read(.env)"]}}'})
     before = (project / ".treadle/settings.json").read_text()
@@ -143,12 +114,6 @@ async def test_a_repository_that_was_opened_beside_the_project_is_protected_too(
         await opened.fails(f"cd ~/web; {plant}")
     use_git(home / "web")
     assert git(home / "web", "remote") == "up" and not (home / "ran").exists()
-
-
-async def test_a_rebase_that_would_run_commands_is_reported(bench):
-    opened = await bench("bubblewrap")
-    await opened.run("git rebase --root --exec false --exec 'touch ~/ran'")
-    assert "exec lines" in opened.warnings[0]
 
 
 # Commands that need the user's sign-in

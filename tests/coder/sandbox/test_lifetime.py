@@ -18,6 +18,7 @@ from treadle.coder.project import Workspace
 from treadle.coder.sandbox import Sandbox, manager, service
 from treadle.coder.sandbox.temp_folder import TempFolder
 from treadle.errors import TreadleError
+from treadle.testing import call
 
 
 @pytest.fixture
@@ -85,11 +86,14 @@ async def test_a_scratch_folder_that_was_cleared_away_is_replaced(bench, restles
 
 
 async def test_a_session_that_runs_no_command_keeps_no_sandbox(bench, restless):
-    opened = await bench("bubblewrap", once_warm)
-    await eventually(lambda: not launchers())
+    seen = []
+    opened = await bench(
+        "bubblewrap", call("read", path="README.md"), lambda _: seen.extend(launchers()) or "Hello."
+    )
     assert (await opened.session.prompt("Hi")).text == "Hello."
+    assert not seen and "manager" not in vars(opened.session.get(Sandbox))
+    assert await confined(opened)
     await eventually(lambda: not launchers())
-    assert await confined(opened) and not launchers()
 
 
 async def test_each_root_has_its_own_sandbox_until_it_is_released(bench, home):

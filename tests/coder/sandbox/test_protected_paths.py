@@ -99,13 +99,14 @@ async def test_a_file_that_the_user_saves_during_a_command_stays_and_is_closed_a
     bench, kind, project
 ):
     opened = await bench(kind)
-    command = f"touch up; {WAIT_FOR_GO}; while [ -w .git/config ]; do sleep .01; done"
-    running = asyncio.create_task(opened.ok(command))
+    covered = "until [ -L .git/config ]; do sleep .01; done; git config core.fsmonitor evil"
+    running = asyncio.create_task(opened.run(f"touch up; {WAIT_FOR_GO}; {covered}"))
     await eventually((project / "up").exists)
     git(project, "config", "user.name", "Mine")
     (project / "go").touch()
-    await running
-    assert git(project, "config", "user.name") == "Mine" and not opened.warnings
+    [note] = (await running).notes
+    assert "core.fsmonitor" in note and "evil" not in (project / ".git/config").read_text()
+    assert git(project, "config", "user.name") == "Mine"
 
 
 @confining
@@ -148,14 +149,6 @@ async def test_a_nested_repository_is_protected_but_can_be_removed(bench, projec
     assert "evil" not in (project / "vendor/lib/.git/config").read_text()
     assert (await opened.run("rm -rf vendor")).notes == ()
     assert not (project / "vendor").exists()
-
-
-async def test_a_new_nested_repository_is_reported_only_if_it_can_run_code(bench):
-    command = "git clone -q . plain; git init -q armed; git -C armed config core.fsmonitor evil"
-    opened = await bench("bubblewrap", call("bash", command=command))
-    await opened.session.prompt("Go")
-    [warning] = opened.warnings
-    assert "armed/.git/config is in a new repository" in warning
 
 
 async def test_a_file_too_large_to_remember_is_still_set_aside(bench, project, home, monkeypatch):

@@ -18,10 +18,10 @@ from pathlib import Path
 import pytest
 
 from tests.coder.sandbox.harness import once
+from tests.coder.sandbox.worlds import DENIALS, LAYOUTS, build, restore, save, shell, state
 from tests.support import programs
-from treadle.coder.shell.invocation import UNATTENDED
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.timeout(600), pytest.mark.usefixtures("same_dates")]
 
 #: A job that starts with `?` asks one question. They run in order, on one repository.
 GIT_JOBS = """
@@ -67,46 +67,13 @@ echo '{}' > .claude/settings.json; git add -A; git commit -qm Start; git switch 
 echo '{"permissions": {}}' > .claude/settings.json; echo '{}' > .mcp.json
 git add -A; git commit -qm Topic; git switch -q main; cd ..; git clone -q --bare seed origin.git
 """
-LAYOUTS = {
-    "clone": ("git clone -q origin.git here && git -C here switch -qc work", "here"),
-    "linked worktree": ("git clone -q origin.git top; git -C top worktree add -q ../work", "work"),
-    "submodule": (
-        "git init -q top && cd top && git submodule -q add $PWD/../origin.git sub &&"
-        "git commit -qm Sub && git -C sub switch -qc work",
-        "top/sub",
-    ),
-}
-REPOSITORY = (
-    "git status --porcelain=v2 --branch; git for-each-ref; git config --local --list;"
-    "git ls-files -sv; git worktree list"
-)
-DENIALS = {"deny": ["read(vault/**)", "read(.env.*)"]}
-#: What builds leave that differs from one run to the next.
-VOLATILE = {".git", "target", "__pycache__", "uv_cache.json", "RECORD", ".lock"}
-
-
-def shell(command, folder):
-    variables = os.environ | UNATTENDED
-    return subprocess.run(
-        ["bash", "-c", command], cwd=folder, env=variables, capture_output=True, text=True
-    )
-
-
-def state(folder):
-    paths = (p for p in folder.rglob("*") if not VOLATILE & set(p.relative_to(folder).parts))
-    files = {
-        str(path.relative_to(folder)): (path.lstat().st_mode, path.read_bytes())
-        for path in paths
-        if path.is_file() and "r.git" not in path.parts
-    }
-    return files, shell(REPOSITORY, folder).stdout.split("\n")
 
 
 async def compare(bench, jobs, folder, restored, runs):
     """`restored` are put back between runs. `runs` has each backend with its settings."""
     jobs = jobs.strip().split("\n")
     for path in restored:
-        shutil.copytree(path, f"{path}.start", symlinks=True)
+        save(path)
     expected = []
     for job in jobs:
         plain = await asyncio.to_thread(shell, job.lstrip("?"), folder)
@@ -114,7 +81,7 @@ async def compare(bench, jobs, folder, restored, runs):
         expected.append((plain.returncode, state(folder)))
     for kind, settings in runs:
         for path in restored:
-            shell(f"chmod -R u+w {path} && rm -r {path} && cp -a {path}.start {path}", "/")
+            restore(path)
         options = {"mode": "default"}
         opened = await bench(kind, folder=folder, options=options, **settings)
         opened.user.answer = once
@@ -122,38 +89,25 @@ async def compare(bench, jobs, folder, restored, runs):
             opened.user.asked.clear()
             result = await opened.call(command=job.lstrip("?"))
             context = f"{kind} {settings}: {job}\n{result.output}"
-            if settings and "sparse-checkout" in job:  # it must write the files that are hidden
-                assert result.is_error and "The sandbox hides" in result.output, context
-                break
             assert result.details.get("exit_code") == code, context
             found = state(folder)
             assert found[0] == files, context
             assert found[1] == repository, context
             asks = job.startswith("?") and (kind != "landlock-alone" or "push" in job)
+            asks |= bool(settings) and "sparse-checkout" in job  # it must write hidden files
             assert len(opened.user.asked) == asks, (context, opened.user.asked)
         await opened.session.aclose()
 
 
-@pytest.fixture(autouse=True)
-def _same_dates(monkeypatch, tmp_path):
-    (tmp_path / "temporary").mkdir()
-    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
-    for name in ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"):
-        monkeypatch.setenv(name, "2020-01-01T00:00:00Z")
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
 async def test_git(bench, layout, tmp_path):
-    (world := tmp_path.resolve() / "world").mkdir()
-    script, name = LAYOUTS[layout]
-    for step in (ORIGIN, script):
-        assert shell(f"set -e; {step}", world).returncode == 0
+    world, folder = build(tmp_path, ORIGIN, layout)
     denied = {"permissions": DENIALS}
     if layout == "clone":
         runs = [("bubblewrap", {}), ("bubblewrap", denied), ("landlock-alone", {})]
     else:
         runs = [("bubblewrap", {}), ("landlock", denied)]
-    await compare(bench, GIT_JOBS, world / name, [world], runs)
+    await compare(bench, GIT_JOBS, folder, [world], runs)
 
 
 def put(path, content):

@@ -122,6 +122,11 @@ class Access:
         """The first rule that denies reading it, if any."""
         return next((rule for rule in self._denials if self.matches(rule, path, workspace)), None)
 
+    @property
+    def denies_reads(self) -> bool:
+        """Whether any rule does."""
+        return bool(self._denials)
+
     def wholly_readable(self, workspace: Workspace) -> bool:
         """Whether a search of the whole project is sure to meet nothing unreadable."""
         root = str(workspace.root)
@@ -228,11 +233,12 @@ class Access:
     @property
     def _credentials(self) -> list[str]:
         # Undo snapshots hold copies of the files that a rule denies.
-        secrets = [] if self.unconfined else self._secret_places
+        secrets = [] if self.unconfined else self.secret_places
         return [*secrets, self._snapshots] if self._denials else secrets
 
     @cached_property
-    def _secret_places(self) -> list[str]:
+    def secret_places(self) -> list[str]:
+        """Where credentials and transcripts are kept, existing or not."""
         # Transcripts, prompts and output hold whatever was read or typed, in any project.
         own = ("sessions", "history", "output")
         return [*credential_paths(), *(os.path.realpath(data_dir() / name) for name in own)]

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 #: Only a line with these words is parsed, which spares most commands the import of the parser.
 _MAY_NEED_SIGN_IN = (
     r"\b(gh|glab|docker|podman)\b|\bgit\b[^\n;&|]*\s(push|pull|fetch|clone|ls-remote|submodule"
-    r"|remote|commit|tag|merge|rebase|cherry-pick|revert|am|worktree)\b"
+    r"|remote|commit|tag|merge|rebase|cherry-pick|revert|am|worktree|switch|checkout|reset|stash"
+    r"|sparse-checkout)\b"
 )
 _LEAVES = "This command would run outside the sandbox."
 _IN_TMP = r"(?<![\w.}/-])/tmp/[\w.@+/-]+"
@@ -91,8 +92,15 @@ class Leaving(Guardrail):
         ]
         if ruling.effect == "allow" and any(rule.pattern is None for rule in rules):
             return ruling  # any program may leave
+        from treadle.coder.permissions.sign_in import CHANGES_A_CLOSED_FILE
+
         programs = self._programs(command, workspace)
         doubt = await in_thread(programs.never_covered)
+        need = await self.reason(command, workspace)
+        if need and need.endswith(CHANGES_A_CLOSED_FILE):
+            doubt = (
+                doubt or "No rule covers that, since a command may have made up the new version."
+            )
         flag = "--allow bash"
         if ruling.effect == "allow" and doubt is None:
             from treadle.coder.permissions.shell_calls import ShellCall
@@ -107,7 +115,6 @@ class Leaving(Guardrail):
             used = call.allowed_by(rules) or []
             flag = " ".join(f"--allow {shlex.quote(rule.text)}" for rule in used) or flag
         question = ruling.reason if ruling.effect == "ask" else _LEAVES
-        need = await self.reason(command, workspace)
         # A hook that allowed the call saw a command that would stay in the sandbox.
         routine = ruling.routine and not (need or doubt)
         ruling = replace(ruling, reason=" ".join(filter(None, [need, question, doubt])))

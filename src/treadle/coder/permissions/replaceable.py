@@ -18,6 +18,7 @@ from treadle.coder.config.pins import pin_scripts
 from treadle.coder.permissions.sign_in import GitCall, commands_with_folders
 from treadle.coder.places import data_dir, project_key
 from treadle.coder.project import Workspace
+from treadle.coder.sandbox.git import rebase
 from treadle.coder.sandbox.git.repository import local_path
 from treadle.guardrails.shell_parse import Command, Script, Word
 from treadle.storage import replace_file
@@ -139,7 +140,7 @@ class Programs:
         foreign = top != root and os.path.lexists(top / ".git") and self._is_writable(str(top))
         if posing or foreign:
             return f"A command can have set up the repository in {call.folder}."
-        if call.subcommand == "rebase" and call.repository.rebase_runs_commands:
+        if call.subcommand == "rebase" and rebase.runs_commands(call.repository.own):
             return "The unfinished rebase has exec lines."
         known = call.values(r"remote\..*\.(push)?url")
         for url in call.urls({}) if call.pushes else ():

@@ -6,6 +6,7 @@ They are recognised before they run, so that they can ask to leave it without fa
 import contextlib
 import os
 import re
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,11 @@ from msgspec.structs import replace
 
 from treadle.coder.access import Access
 from treadle.coder.access.programs import inside
+from treadle.coder.access.protected import agent_settings
 from treadle.coder.project import Workspace
+from treadle.coder.sandbox.git.closed import share_out
+from treadle.coder.sandbox.git.forecast import Forecast
+from treadle.coder.sandbox.git.lines import MOVING
 from treadle.coder.sandbox.git.repository import Repository, local_path
 from treadle.guardrails.shell_parse import Command, Script
 
@@ -37,6 +42,10 @@ _VALUED_IN_TRANSFERS = (
     r"|shallow-\w+|receive-pack|upload-pack|exec|config|template|separate-git-dir|refmap)"
 )
 _REPLACED_FOLDERS = ("/tmp", "/var/tmp", "/run")
+CHANGES_A_CLOSED_FILE = (
+    "which the sandbox hides or protects. Treadle cannot do that for it, as when the file needs a "
+    "merge, or has uncommitted changes that git may then discard."
+)
 
 
 class GitCall:
@@ -186,6 +195,8 @@ def why_it_must_leave(
 ) -> str | None:
     """A sentence on the first command that cannot work in the sandbox, if any. It blocks."""
     writable = [str(path) for path in (workspace.root, *access.writable_folders)]
+    if closed_file := _closed_file_in_the_way(script, workspace, access, writable, private_tmp):
+        return closed_file
     added: dict[str, str] = {}
     for command, folder in commands_with_folders(script, workspace.cwd):
         program = command.program
@@ -207,6 +218,36 @@ def why_it_must_leave(
                 return f"git worktree changes {real}, outside the project."
         if call.signs():
             return f"git {call.subcommand} needs your signing key."
+    return None
+
+
+def _closed_file_in_the_way(
+    script: Script, workspace: Workspace, access: Access, writable: list[str], masks: bool
+) -> str | None:
+    """A sentence on the first git command that would half succeed. See `git/forecast.py`."""
+    fetched = False
+    for command, folder in commands_with_folders(script, workspace.cwd):
+        call = GitCall(command, folder, writable)
+        if command.program != "git":
+            continue
+        fetched |= call.subcommand in ("fetch", "remote")
+        moves = re.fullmatch(f"{MOVING}|sparse-checkout", call.subcommand)
+        repository = call.repository if moves else None
+        if repository is None or not inside(repository.root, writable[:1]):
+            continue
+        hidden = access.unreadable_paths(workspace) if masks or sys.platform == "darwin" else []
+        settings = agent_settings(workspace.root, workspace.cwd)
+        read_only = [path for path in access.protected_paths(workspace) if path not in settings]
+        unseen, seen = (
+            share_out(list(map(str, paths)), [repository])[repository.root]
+            for paths in (hidden, read_only)
+        )
+        forecast = Forecast(repository, unseen, seen)
+        if (unseen or seen) and (
+            path := forecast.obstacle(call.subcommand, call.arguments, fetched=fetched)
+        ):
+            name = workspace.show(Path(path))
+            return f"git {call.subcommand} may have to change {name}, {CHANGES_A_CLOSED_FILE}"
     return None
 
 

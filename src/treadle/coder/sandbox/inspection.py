@@ -1,44 +1,48 @@
 """Judging what a command did to the protected paths that no mount could guard.
 
-It needs nothing but what it can store, so that a second process can finish it if Treadle is killed.
+It can be pickled, so that a second process can finish it if Treadle is killed.
 """
 
-import contextlib
-import marshal
 import os
+import pickle
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import asdict, astuple
 
 from treadle.coder.access.programs import inside
-from treadle.coder.access.protected import IN_A_GIT_FOLDER, git_folders
-from treadle.coder.sandbox.git import checkouts, config
+from treadle.coder.access.protected import git_folders
+from treadle.coder.sandbox.git import config, rebase
+from treadle.coder.sandbox.git.checkouts import Checkouts
+from treadle.coder.sandbox.git.closed import ClosedFiles
 from treadle.coder.sandbox.git.config import PrivateConfig
-from treadle.coder.sandbox.git.hidden import Marks
 from treadle.coder.sandbox.git.repository import Repository
-from treadle.coder.sandbox.launcher.warden import DISARMED, REDIRECTION
+from treadle.coder.sandbox.git.sentry import (
+    Orders,
+    Refusal,
+    Sentry,
+    filter_config,
+    git_paths,
+    is_git_config,
+    not_kept,
+    taken_back,
+)
+from treadle.coder.sandbox.git.versions import Past
+from treadle.coder.sandbox.launcher import wire
+from treadle.coder.sandbox.launcher.warden import REDIRECTION
 from treadle.coder.sandbox.plain_files import read_plain
 from treadle.coder.sandbox.policy import Policy
+from treadle.coder.sandbox.repositories import Nested
 from treadle.coder.sandbox.watch import Watch
 
 _RECOVER = (
-    "import sys; sys.path[:0] = sys.argv[2:];"
-    "from treadle.coder.sandbox.inspection import recover; recover(sys.argv[1])"
+    "import sys; sys.path[:0] = sys.argv[3:];"
+    "from treadle.coder.sandbox.inspection import recover; recover(*sys.argv[1:3])"
 )
-#: What recovery needs to find git, its configuration, and the place for what it sets aside.
-_VARIABLES = ("PATH", "HOME", "XDG_", "GIT_CONFIG")
-_UNFINISHED_REBASE = (
-    "An unfinished rebase has exec lines. `git rebase --continue` outside the sandbox would run "
-    "them unconfined."
-)
-
-
-class Refusal(str):
-    """A note that part of what git was asked to do did not take effect. Its command fails."""
+#: A file's times come from a clock that can be this far behind.
+_TICK_NS = 10_000_000
 
 
 class History(Struct):
@@ -47,65 +51,109 @@ class History(Struct):
     began_ns: int
     #: Each version of an agent's settings that has been in place, as after `git stash`.
     versions: set[tuple[str, bytes | None]] = set()
+    pasts: dict[str, Past] = {}  # by work tree
+    loosened: bool = False  # the present command may take untracked agents' settings into git
 
 
 class Inspection:
     """The state before a command, and what to do about each difference from it."""
 
-    def __init__(self, root: str, policy: Policy, history: History) -> None:
+    def __init__(self, trees: list[str], policy: Policy, history: History, scratch: str) -> None:
+        """`trees` are the project's root, and the repositories that were opened beside it."""
         self.policy = policy
-        self.repository = Repository(root, policy.writable)
-        self.watch = Watch([], policy)
-        self.git_folders: list[str] = []  #: those in which no redirection may appear
-        self.reached: list[str] = []  #: the other git folders that were known before the command
+        self.history = history
+        self.repository = Repository(trees[0], policy.writable)
+        self.closed = ClosedFiles(self.repository, history.pasts, scratch)
+        self.nested = Nested(self.repository)
+        self.watch = Watch([], policy.writable)
         self.configs: list[PrivateConfig] = []
-        self._root = root
-        self._variables = {k: v for k, v in os.environ.items() if k.startswith(_VARIABLES)}
-        self._history = history
-        self._began_ns = 0
-        self._rebase_ran_commands = False
+        self.began_ns = 0
+        self.working_since_ns = 0  #: since when commands, or jobs that are not servers, have run
+        self.git_folders = [  #: those in which no redirection may appear
+            os.path.dirname(path)
+            for path in map(os.path.realpath, policy.watched)
+            if path.endswith(REDIRECTION) and policy.may_write(path) and not os.path.lexists(path)
+        ]
+        folders = [(tree, *git_folders(Path(tree))) for tree in trees]
+        places = [(tree, str(own), str(common)) for tree, own, common in folders]
+        blank = Orders(places, policy.writable, self.git_folders, [], [], {}, [], history.began_ns)
+        self.sentry = Sentry(blank)
+        self._root = trees[0]
+        self._checkouts = Checkouts(self.repository)
+        self._reached: list[str] = []  # the other git folders that were known before the command
+        self._before_work = self.watch
 
-    def begin(self, paths: list[str], *, skip: Callable[[str], bool]) -> None:
-        """Remember these paths, and those of the other git folders, but for any to `skip`."""
-        self.reached = self._reached_now()
-        unguarded = [path for path in (*paths, *_git_paths(self.reached)) if not skip(path)]
+    @property
+    def has_moved_on(self) -> bool:
+        """Whether anything has been seen to change since work began."""
+        return self.watch is not self._before_work
+
+    def begin_work(self) -> None:
+        """Note that a command starts, unless others are at work already."""
+        if not self.working_since_ns:
+            self.working_since_ns = time.time_ns()
+            self._before_work = self.watch
+
+    def begin(self, *, skip: Callable[[str], bool]) -> None:
+        """Remember the protected paths, and those of other git folders, but for any to `skip`."""
+        policy = self.policy
+        self._reached = self.sentry.reached()
+        paths = [*policy.protected, *policy.watched, *self.nested.paths, *git_paths(self._reached)]
         redirections = [f"{folder}/{REDIRECTION}" for folder in self.git_folders]
-        wanted = [path for path in dict.fromkeys(unguarded) if path not in redirections]
-        self.watch = Watch(wanted, self.policy, self.watch)
-        self._began_ns = time.time_ns()
-        self._rebase_ran_commands = self.repository.rebase_runs_commands
-        self._history.versions.update(self.watch.contents(self.policy.agent_settings))
+        wanted = [p for p in dict.fromkeys(paths) if not skip(p) and p not in redirections]
+        self.watch = Watch(wanted, policy.writable, self.watch)
+        self.began_ns = time.time_ns()
+        settings = self.watch.contents(policy.agent_settings)
+        self._checkouts.begin([path for path, _ in settings])
+        self.history.versions.update(settings)
+        if not self.working_since_ns:
+            self._before_work = self.watch
+
+    def take_orders(self, *, mounted: Callable[[str], bool]) -> Orders:
+        """Make what `begin` has just found the state that the sentry keeps."""
+        old = self.sentry.orders
+        paths = self.policy.for_git
+        folders = [*(folder for tree in old.trees for folder in tree[1:]), *self._reached]
+        orders = old._replace(
+            paths=[path for path in paths if not mounted(path)],
+            mounted=list(filter(mounted, paths)),
+            known={path: tuple(entry) for path, entry in self.watch.entries.items()},
+            steps=[line for folder in dict.fromkeys(folders) for line in rebase.steps(folder)],
+        )
+        self.sentry.take_orders(orders)
+        return orders
+
+    def patrol(self) -> list[str]:
+        """Do what the warden does, for when there is none. Returns what to tell."""
+        self.sentry.confine_rebases()
+        return [Refusal(note) if refusal else note for _, note, refusal in self.sentry.disarm()]
 
     def settle(self) -> list[str]:
-        """Take back what must not stay, and carry over what may. Returns what to tell."""
-        notes = self.remove_redirections()
-        changed = self.watch.changed()
-        for path in (path for path in changed if self._is_git_config(path)):
-            notes += self._filter_config(self.watch, path)
-        notes += self.sync_configs()
-        reached = self._reached_now()
-        notes += self._vet([folder for folder in reached if folder not in self.reached])
+        """Take back the changes that must not stay. Returns what to tell."""
+        notes = []
+        changed = [path for path in self.watch.changed() if path not in self.closed.in_step]
+        reached = self.sentry.reached() if changed else []
         for path in changed:
-            if self._is_git_config(path) or self._is_gits_doing(path, reached):
+            if is_git_config(path):
+                notes += filter_config(self.watch, path, self._root)
+            elif self._is_gits_doing(path, reached):
                 continue
-            if self._is_checked_out(path):
+            elif self._is_checked_out(path):
                 notes.append(f"Git changed {path}. What it grants needs the user's trust again.")
             else:
-                notes.append(_taken_back(self.watch, path))
-        if self.repository.rebase_runs_commands and not self._rebase_ran_commands:
-            notes.append(_UNFINISHED_REBASE)
+                notes.append(taken_back(self.watch, path))
         return notes
 
-    def remove_redirections(self) -> list[str]:
-        """Neither git nor people make these files here, so it does not matter when one appears."""
-        found = []
-        for folder in self.git_folders:
-            with contextlib.suppress(OSError):
-                names = (
-                    n for n in os.listdir(folder) if n == REDIRECTION or n.startswith(DISARMED)
-                )
-                found += [f"{folder}/{name}" for name in names]
-        return [_taken_back(Watch([], self.policy), path) for path in found]
+    def disarm_nested(self) -> list[str]:
+        """Call it when work has ended, and with it any test that needed its scratch repository."""
+        since_ns = self.working_since_ns - _TICK_NS
+        known = {path: tuple(entry) for path, entry in self._before_work.entries.items()}
+        sentry = Sentry(self.sentry.orders._replace(paths=[], known=known, since_ns=since_ns))
+        reached = [*self.sentry.reached(), self.repository.own, self.repository.common]
+        folders = [folder for folder in self.nested.git_folders if folder not in reached]
+        self.working_since_ns = 0
+        sentry.confine_rebases(folders)
+        return [finding.note for finding in sentry.disarm(folders)]
 
     def sync_configs(self) -> list[str]:
         """Bring each private copy of a configuration and its real file together."""
@@ -113,7 +161,7 @@ class Inspection:
         for private in self.configs:
             try:
                 if dropped := private.sync(self._root):
-                    notes.append(Refusal(_not_kept(private.path, dropped)))
+                    notes.append(Refusal(not_kept(private.path, dropped)))
             except FileExistsError:  # another git is saving it, and the next look will do
                 continue
             except OSError as error:
@@ -122,46 +170,24 @@ class Inspection:
                 )
         return notes
 
-    def dump(self, *, running: bool) -> bytes:
-        """For `recover`. `running` says that a foreground command answers for any change."""
-        configs = [astuple(private) for private in self.configs]
-        folders = (self.repository.own, self.repository.common, self.git_folders, self.reached)
-        command = (self.watch.dump(), self._began_ns) if running else None
-        facts = (self._root, asdict(self.policy), astuple(self._history), folders, configs, command)
-        return marshal.dumps((self._variables, facts))
-
-    def _reached_now(self) -> list[str]:
-        return list(filter(self.policy.may_write, self.repository.reached_folders()))
-
-    def _vet(self, folders: list[str]) -> list[str]:
-        """Disarm repositories that a command has just brought within reach of the user's git."""
-        blank = Watch([], self.policy)
+    def exposed_configs(self) -> list[str]:
+        """A save from outside uncovers the real file for an instant, to whatever runs just then."""
         notes = []
-        for path in Watch(_git_paths(folders), self.policy).made_since(self._history.began_ns):
-            if self._is_git_config(path):
-                notes += self._filter_config(blank, path)
-            elif not (path.endswith(REDIRECTION) and read_plain(path) == b"../..\n"):
-                notes.append(_taken_back(blank, path))
+        for private in self.configs:
+            real = read_plain(private.path) or b""
+            if real == private.synced:
+                continue
+            if keys := config.carry(private.synced, real, b"", private.path, self._root).dropped:
+                notes.append(
+                    f"{private.path} changed while a command was running: {', '.join(keys)}. "
+                    "If that was not you, check it before you run git."
+                )
         return notes
-
-    def _filter_config(self, watch: Watch, path: str) -> list[str]:
-        before = watch.content(path)
-        after = read_plain(path) or b""
-        carried = config.carry(before or b"", after, before or b"", path, self._root)
-        if carried.content == after:
-            return []
-        outcome = watch.revert(path, carried.content if carried.content != before else None).outcome
-        return [Refusal(f"{_not_kept(path, carried.dropped)} The file: {outcome}.")]
-
-    def _is_git_config(self, path: str) -> bool:
-        folder, name = os.path.split(path)
-        in_git = folder.endswith("/.git") or os.path.lexists(f"{folder}/HEAD")
-        named = name in ("config", "config.worktree")
-        return named and in_git and read_plain(path) is not None
 
     def _is_gits_doing(self, path: str, reached: list[str]) -> bool:
         """Removing a submodule or a remote, or pointing a work tree at a vetted git folder."""
-        if any(inside(path, [folder]) and not os.path.lexists(folder) for folder in self.reached):
+        known = (*self._reached, *self.nested.git_folders)
+        if any(inside(path, [folder]) and not os.path.lexists(folder) for folder in known):
             return True
         tree, separator, _ = f"{path}/".rpartition("/.git/")
         if not separator or tree == self._root or os.path.isdir(f"{tree}/.git"):
@@ -172,55 +198,35 @@ class Inspection:
         if not inside(path, self.policy.agent_settings):
             return False
         content = read_plain(path)
-        if content is not None and (path, content) in self._history.versions:
+        if content is not None and (path, content) in self.history.versions:
             return True
-        if not os.path.lexists(path) and not inside(path, self.policy.watched):
-            return False  # git never had it
-        return checkouts.is_checked_out(self.repository, path, self._began_ns)
+        return self._checkouts.is_gits(path, self.closed.lines, self.began_ns)
 
 
-def recovery_argv(state: str) -> list[str]:
+def recovery_argv(state: str, activity: str) -> list[str]:
     """The command line that runs `recover`."""
     search_path = [entry for entry in sys.path if os.path.isabs(entry)]
     package = str(Path(__file__).resolve().parents[3])
-    return [sys.executable, "-I", "-c", _RECOVER, state, *search_path, package]
+    return [sys.executable, "-I", "-c", _RECOVER, state, activity, *search_path, package]
 
 
-def recover(state: str) -> None:
-    """Finish for a Treadle that was killed, from the file that holds its last `dump`."""
+def recover(state: str, activity: str) -> None:
+    """Finish for a Treadle that was killed, from the files that say what it knew, and what ran."""
     if (stored := read_plain(state)) is None:
         return
-    variables, (root, policy, history, folders, configs, command) = marshal.loads(stored)
-    os.environ.update(variables)
-    inspection = Inspection(root, Policy(**policy), History(*history))
-    repository = inspection.repository
-    repository.own, repository.common, inspection.git_folders, inspection.reached = folders
-    inspection.configs = [PrivateConfig(*private) for private in configs]
-    if command:
-        inspection.watch.load(command[0])
-        inspection._began_ns = command[1]
+    inspection: Inspection = pickle.loads(stored)  # no command can write in its folder
+    doing, since_ns = wire.ACTIVITY.unpack(Path(activity).read_bytes())
+    inspection.working_since_ns = since_ns
+    inspection.sync_configs()
+    if doing != wire.IDLE:
+        inspection.patrol()
+    if since_ns:
+        inspection.closed.follow(inspection.policy.writable, lambda *_: None)
+    if doing == wire.COMMAND:
         inspection.settle()
-    else:
-        inspection.remove_redirections()
-        inspection.sync_configs()
+    if since_ns:
+        inspection.nested.search([""], lambda _: None)
+        inspection.disarm_nested()
     for private in inspection.configs:
         private.remove()
-    for each in repository.with_submodules():
-        Marks(each).take_off()
-
-
-def _git_paths(folders: list[str]) -> list[str]:
-    return [f"{folder}/{name}" for folder in folders for name in IN_A_GIT_FOLDER]
-
-
-def _taken_back(watch: Watch, path: str) -> str:
-    note = f"A command changed the protected path {path}: {watch.revert(path).outcome}."
-    return Refusal(note) if "/.git/hooks/" in path else note
-
-
-def _not_kept(path: str, keys: list[str]) -> str:
-    return (
-        f"The sandbox did not keep a change to {', '.join(keys[:8]) or 'the order of keys'} in "
-        f"{path}, since only settings that are known to run no program are kept. All else that the "
-        "command did stands. If the task needs the setting, set it with sandbox: false."
-    )
+    inspection.closed.unmark()

@@ -13,12 +13,12 @@ from treadle.coder.project import Workspace
 from treadle.coder.sandbox import layout
 from treadle.coder.sandbox.backends import Backend, Setup, set_up
 from treadle.coder.sandbox.git.repository import Repository
-from treadle.coder.sandbox.mount_guard import MountGuard
 from treadle.coder.sandbox.network.sockets import Loopback
 from treadle.coder.sandbox.policy import policy_for
 from treadle.coder.sandbox.process import Launcher, LaunchError
 from treadle.coder.sandbox.protection import Jobs, Protection
 from treadle.coder.sandbox.temp_folder import TempFolder
+from treadle.coder.sandbox.warden_link import WardenLink
 from treadle.llm.text import escape_surrogates
 from treadle.tools import in_thread
 
@@ -35,21 +35,30 @@ class Purpose(Struct, frozen=True):
     network: bool  # it shares the user's
     #: Its folders, each with its device and inode. A mount stays with a folder that is replaced.
     folders: tuple[tuple[Path, int, int], ...]
+    remotes: tuple[Path, ...]  # on this machine, outside the project. In /tmp they need a mount
     denials: frozenset[str | None]  # a mask can be added to a running sandbox, but not taken off
 
     @classmethod
-    def of(cls, root: Path, access: Access, *, read_only: bool, network: bool) -> "Purpose":
-        """The purpose that a command would need now."""
+    def of(
+        cls,
+        root: Path,
+        access: Access,
+        *,
+        read_only: bool,
+        network: bool,
+        remotes: tuple[Path, ...] | None = None,
+    ) -> "Purpose":
+        """The purpose that a command would need now. `remotes` are given if they are known."""
         folders = []
-        remotes = map(Path, Repository(str(root), []).local_remotes())
-        # Those in /tmp need a mount to be seen.
-        outside = [path for path in remotes if not path.is_relative_to(root)]
-        for path in (root, root / ".git", *access.writable_folders, *outside):
+        if remotes is None:
+            places = map(Path, Repository(str(root), []).local_remotes())
+            remotes = tuple(path for path in places if not path.is_relative_to(root))
+        for path in (root, root / ".git", *access.writable_folders, *remotes):
             with contextlib.suppress(OSError):
                 status = os.stat(path)
                 folders.append((path, status.st_dev, status.st_ino))
         denials = (r.pattern for r in access.rules if (r.effect, r.tool) == ("deny", "read"))
-        return cls(root, read_only, network, tuple(folders), frozenset(denials))
+        return cls(root, read_only, network, tuple(folders), remotes, frozenset(denials))
 
 
 class SandboxInstance:
@@ -73,7 +82,6 @@ class SandboxInstance:
         self.slot = setup.slot
         isolated = backend.namespaces and not purpose.network
         self.loopback = Loopback(launcher) if isolated else None  #: None if it has the user's
-        self.had_jobs = False
         self.retired = False  #: it takes no more commands, and closes when its jobs have ended
         self._mounts = setup.mounts
         self._commands = 0  # in the foreground
@@ -98,18 +106,23 @@ class SandboxInstance:
         return not (layout.shows(self._mounts, path) or leads_somewhere)
 
     @contextlib.asynccontextmanager
-    async def foreground(self, notes: list[str]) -> AsyncIterator[None]:
+    async def foreground(self, notes: list[str], line: str) -> AsyncIterator[None]:
         """Answer for all changes to protected paths meanwhile. `notes` gets what was undone."""
         protection = self.protection
         self._commands += 1
-        entering = asyncio.ensure_future(in_thread(protection.before_command, self.jobs))
+        entering = None
+        if not protection.enter_at_once(self.jobs, line):
+            entering = asyncio.ensure_future(in_thread(protection.before_command, self.jobs, line))
         try:
-            notes += await asyncio.shield(entering)
+            notes += await asyncio.shield(entering) if entering else []
             if self._poll is None or self._poll.done():
                 self._poll = asyncio.create_task(self._keep_polling())
             yield
         finally:
-            notes += await asyncio.shield(self._leave(entering))
+            if (entering is None or entering.done()) and protection.leave_at_once(self.jobs):
+                self._commands -= 1
+            else:
+                notes += await asyncio.shield(self._leave(entering))
 
     async def aclose(self, *, for_good: bool) -> None:
         """Unless it is `for_good`, wait until its caches are free for another sandbox."""
@@ -124,10 +137,10 @@ class SandboxInstance:
                 async with asyncio.timeout(UNMOUNT_SECONDS if for_good else None):
                     await self.launcher.aclose()
 
-    async def _leave(self, entering: "asyncio.Future[list[str]]") -> list[str]:
+    async def _leave(self, entering: "asyncio.Future[list[str]] | None") -> list[str]:
         try:
-            await entering
-            self.had_jobs |= self.jobs.any
+            if entering:
+                await entering
             return await in_thread(self.protection.after_command, self.jobs)
         finally:
             self._commands -= 1
@@ -137,7 +150,8 @@ class SandboxInstance:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), POLL_SECONDS)
                 return
-            await in_thread(self.protection.poll, self.jobs)
+            if self.in_use or self.protection.unreviewed:
+                await in_thread(self.protection.poll, self.jobs)
 
 
 async def open_instance(
@@ -160,8 +174,14 @@ async def open_instance(
     def warn_from_thread(text: str) -> None:
         loop.call_soon_threadsafe(warn, escape_surrogates(text))
 
+    loosened = bool(temp_folder.history and temp_folder.history.loosened)
     policy = await in_thread(
-        policy_for, workspace, access, network=purpose.network, read_only=purpose.read_only
+        policy_for,
+        workspace,
+        access,
+        network=purpose.network,
+        read_only=purpose.read_only,
+        loosened=loosened,
     )
     protection = await in_thread(
         Protection, workspace, access, policy, temp_folder, warn_from_thread
@@ -174,6 +194,7 @@ async def open_instance(
             failures[backend.name] = str(error)
         else:
             return SandboxInstance(backend, purpose, setup, launcher, protection, temp_folder)
+    protection.release()
     return None
 
 
@@ -181,10 +202,12 @@ async def _start(
     backend: Backend, setup: Setup, protection: Protection, temp_folder: TempFolder
 ) -> Launcher:
     launcher = Launcher(setup.prefix, setup.spec, temp_folder.spec(protection.warden_tasks))
-    await asyncio.gather(launcher.ready(), in_thread(temp_folder.remove_abandoned))
-    guard = MountGuard(launcher.handles, setup.mounts, temp_folder) if backend.namespaces else None
-    if guard and setup.late_mounts and not await in_thread(guard.add, setup.late_mounts):
+    await asyncio.gather(
+        launcher.ready(), in_thread(protection.look_around), in_thread(temp_folder.remove_abandoned)
+    )
+    warden = WardenLink(launcher.warden, launcher.handles, setup.mounts, str(temp_folder.stage))
+    if warden.mounts and not await in_thread(warden.add, setup.late_mounts):
         await launcher.aclose()
-        raise LaunchError("overlays cannot be mounted here")
-    await in_thread(protection.attach, guard, by_name=backend.name == "seatbelt")
+        raise LaunchError(f"{'overlays' if backend.late else 'files'} cannot be mounted here")
+    await in_thread(protection.attach, warden, by_name=backend.name == "seatbelt")
     return launcher

@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from treadle.coder.access import Access
 from treadle.coder.project import Workspace
-from treadle.coder.sandbox import backends, keys, report
-from treadle.coder.sandbox.inspection import Refusal
+from treadle.coder.sandbox import backends, keys, questions, report
+from treadle.coder.sandbox.git.sentry import Refusal
 from treadle.coder.sandbox.instance import Purpose, SandboxInstance, open_instance
 from treadle.coder.sandbox.network.service import Link, Network
 from treadle.coder.sandbox.policy import policy_for
@@ -70,7 +70,6 @@ class SandboxManager:
         self._lock = asyncio.Lock()  # held to open or close any of those
         self._background_tasks: set[asyncio.Task[Any]] = set()
         self._idle_timer: asyncio.Task[None] | None = None
-        self._unreviewed: set[Path] = set()  # roots that ran a command since the last turn ended
         self._commands = 0  # in the foreground, or waiting for a launcher
         self._warnings: set[str] = set()
         self._closed = False
@@ -91,8 +90,13 @@ class SandboxManager:
         return support
 
     def check(self) -> None:
-        """Start on `support` in the background."""
-        self._in_background(self.support())
+        """Start on `support` in the background. No process stays for that."""
+
+        async def check() -> None:
+            await self.support()
+            await self._stop(lambda _: not (self.used or self._commands))
+
+        self._in_background(check())
 
     def warm_up(self) -> None:
         """Start the main sandbox in the background."""
@@ -133,7 +137,9 @@ class SandboxManager:
         async with contextlib.AsyncExitStack() as stack:
             self._commands += 1
             stack.callback(self._count_down)
-            instance = await self._enter(stack, workspace, read_only, notes) if confined else None
+            instance = (
+                await self._enter(stack, workspace, read_only, notes, command) if confined else None
+            )
             if instance:
                 environment |= instance.environment
                 environment |= instance.protection.git_variables(environment)
@@ -161,6 +167,11 @@ class SandboxManager:
                 notes += private_tmp_note(command, folder, instance) if instance else []
                 if link:
                     await link.follow(process)
+        if instance is None:  # it may have made a remote, say, where no notice comes from
+            for other in self._instances:
+                other.protection.doubt_everything()
+        elif instance.protection.doubtful:
+            notes += await self._ask_about_versions(instance, workspace, command, call_id)
         if process.exit_code == 0 and any(isinstance(note, Refusal) for note in notes):
             process.exit_code = 1  # or it would seem to have done all that it was asked
 
@@ -173,14 +184,6 @@ class SandboxManager:
         policy = replace(policy, visible=[*policy.visible, os.path.dirname(argv[0])])
         self._findings.temp_folders.append(temp_folder := TempFolder())
         return [*without_keys, *await in_thread(backends.wrap, backend, policy, temp_folder, argv)]
-
-    async def review_turn(self) -> None:
-        """Look at what the turn's commands left, which is too slow to do after each."""
-        roots = self._unreviewed
-        self._unreviewed = set()
-        for instance in list(self._instances):
-            if instance.purpose.root in roots and not instance.retired:
-                await in_thread(instance.protection.look_for_repositories)
 
     async def settings_changed(self) -> None:
         """Apply new rules to the sandboxes that run. New folders get a new one, on first use."""
@@ -222,15 +225,15 @@ class SandboxManager:
         workspace: Workspace,
         read_only: bool,
         notes: list[str],
+        command: str,
     ) -> SandboxInstance | None:
         """Put a command in the foreground of a sandbox that closes all that must be closed."""
         for last_try in (False, True):
             if (instance := await self._instance(workspace, read_only)) is None:
                 break
             self.used = True
-            self._unreviewed.add(workspace.root)
             async with contextlib.AsyncExitStack() as attempt:
-                await attempt.enter_async_context(instance.foreground(notes))
+                await attempt.enter_async_context(instance.foreground(notes, command))
                 protection = instance.protection
                 if last_try or not (protection.stale or protection.blocks_git):
                     stack.push_async_exit(attempt.pop_all())
@@ -271,6 +274,19 @@ class SandboxManager:
             raise
         return link
 
+    async def _ask_about_versions(
+        self, instance: SandboxInstance, workspace: Workspace, command: str, call_id: str
+    ) -> list[str]:
+        """Let the user vouch for versions of closed files that a command may have made up."""
+        protection = instance.protection
+        paths = [workspace.show(Path(path)) for path in protection.doubtful]
+        approved = False
+        try:
+            approved = await questions.may_write(self._session, paths, command, call_id, workspace)
+        finally:
+            notes = await self._shielded(in_thread(protection.decide, approved=approved))
+        return notes
+
     @property
     def _shares_network(self) -> bool:
         return bool(self._sandbox.settings.network) and not self.network.restricted
@@ -297,7 +313,16 @@ class SandboxManager:
 
     def _purpose(self, workspace: Workspace, read_only: bool) -> Purpose:
         network = self._shares_network and not read_only
-        return Purpose.of(workspace.root, self._access, read_only=read_only, network=network)
+        root = workspace.root
+        own = (
+            other for other in self._instances if other.purpose.root == root and not other.retired
+        )
+        # A read-only sandbox watches nothing.
+        known = (
+            o.purpose.remotes for o in own if not o.purpose.read_only and o.protection.is_current
+        )
+        remotes = next(known, None)
+        return Purpose.of(root, self._access, read_only=read_only, network=network, remotes=remotes)
 
     def _find(self, purpose: Purpose) -> SandboxInstance | None:
         """The sandbox for this purpose. It retires those that an earlier purpose needed."""
@@ -411,10 +436,6 @@ class SandboxManager:
             for loopback in filter(None, (instance.loopback for instance in instances)):
                 await self.network.leave(loopback)
             await asyncio.gather(*(instance.aclose(for_good=for_good) for instance in instances))
-            for instance in () if for_good else instances:
-                # The next sandbox would take the repositories that appeared as known ones.
-                if instance.had_jobs or instance.purpose.root in self._unreviewed:
-                    await in_thread(instance.protection.look_for_repositories)
 
     def _in_background(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         """Work that must finish even if nobody waits for it, or it would leave a process behind."""

@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from treadle.coder.access import Access
 from treadle.coder.access.programs import inside
-from treadle.coder.access.protected import agent_settings, git_files
+from treadle.coder.access.protected import IN_A_PROJECT, agent_settings, git_files, personal_paths
 from treadle.coder.places import data_dir
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import repositories
+from treadle.coder.sandbox.git.closed import uncommitted
 from treadle.coder.sandbox.git.repository import Repository
 
 _REPLACED = ["/tmp", "/var/tmp", "/run"]
@@ -30,6 +31,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     frozen: bool = False  # nothing is writable, as in plan mode
     agent_settings: list[str] = []  # protected, but git may put a branch's version in place
     git_configs: list[str] = []  # protected, but commands may change a private copy
+    for_git: list[
+        str
+    ] = []  # those of `protected` and `watched` that git runs or takes settings from
 
     @property
     def own_folders(self) -> list[str]:
@@ -41,9 +45,17 @@ class Policy(Struct, frozen=True, kw_only=True):
 
 
 def policy_for(
-    workspace: Workspace, access: Access, *, network: bool, read_only: bool = False
+    workspace: Workspace,
+    access: Access,
+    *,
+    network: bool,
+    read_only: bool = False,
+    loosened: bool = False,
 ) -> Policy:
-    """It reads the disk, so call it in a thread."""
+    """It reads the disk, so call it in a thread.
+
+    If it is `loosened`, agents' settings that git could add are treated like those that it tracks.
+    """
     root = workspace.root
     shared = repositories.shared_git_folder(root)
     folders = filter(None, [root, *access.writable_folders, shared])
@@ -69,13 +81,21 @@ def policy_for(
     fixed = [os.path.normpath(path) for path in access.read_only_paths(workspace)]
     settings = [p for p in map(str, agent_settings(root, workspace.cwd)) if not inside(p, fixed)]
     watched = _tracked(repository, settings)  # git must be able to switch their versions
+    if loosened:
+        addable = uncommitted(repository, list(filter(os.path.lexists, settings)))
+        watched += [
+            p for p in settings if p not in watched and any(inside(a, [p]) for a in addable)
+        ]
     watched += [p for p in protected if p.endswith("/commondir") and not os.path.lexists(p)]
     if not os.path.lexists(git := str(root / ".git")):  # `git init` must be able to make its files
         watched += [path for path in protected if inside(path, [git]) and path not in watched]
     files = (path for tree in (root, *access.opened_repositories) for path in git_files(tree))
     in_git = list(dict.fromkeys(str(path) for path in files if path.name.startswith("config")))
+    others = {*fixed, *map(str, personal_paths())}
+    names = tuple(f"/{name}" for name in IN_A_PROJECT)
     return Policy(
         writable=writable,
+        for_git=[path for path in protected if path not in others and not path.endswith(names)],
         visible=[*repository.local_remotes(), *shown],
         read_only=[data] if data_in_reach else [],
         protected=[path for path in protected if path not in watched],

@@ -22,6 +22,7 @@ from treadle.tools import in_thread
 
 START_SECONDS = 30
 STOP_SECONDS = 5
+WARDEN_SECONDS = 120
 #: macOS can lose a descriptor whose sender closes it before it has been received.
 CONFIRM_DESCRIPTORS = sys.platform == "darwin"
 _PACKAGE_FOLDER = os.path.dirname(os.path.realpath(__file__))
@@ -45,8 +46,15 @@ class Process:
     """A command, with all that it starts. Its output goes to `receive` as it comes."""
 
     def __init__(
-        self, control: socket.socket, output: int, receive: Callable[[bytes], None]
+        self,
+        control: socket.socket,
+        output: int,
+        receive: Callable[[bytes], None],
+        release: Callable[[socket.socket, bool], None],
     ) -> None:
+        """At the end `release` gets `control`, and whether its supervisor can take more."""
+        self._release = release
+        self._stopped = False
         self.exit_code: int | None = None  # stays None if its supervisor was killed
         self.left_processes = False
         self.serves = False  # it listened on a port when `servers` last looked
@@ -67,6 +75,7 @@ class Process:
     async def stop(self) -> None:
         """TERM, then KILL. It goes ahead even if the caller is cancelled."""
         if not self.ended.is_set():
+            self._stopped = True
             with contextlib.suppress(OSError):
                 self._control.shutdown(socket.SHUT_WR)
             self._loop.call_later(STOP_SECONDS, self._end)
@@ -96,7 +105,7 @@ class Process:
 
     def _tell(self, request: bytes) -> bool:
         try:
-            return bool(self._control.send(request))
+            return not self.ended.is_set() and bool(self._control.send(request))
         except OSError:
             return False
 
@@ -176,7 +185,8 @@ class Process:
         self._loop.remove_writer(self._output)
         self._loop.remove_reader(self._control.fileno())
         os.close(self._output)
-        self._control.close()
+        reusable = self.exit_code is not None and not (self.left_processes or self._stopped)
+        self._release(self._control, reusable)
         while self._asked:
             self._asked.popleft().set_result([])
         self.exited.set()
@@ -196,16 +206,18 @@ class Launcher:
         self.handles: list[int] = []  # for its mount namespace, and its table of mounts
         self._processes: list[Process] = []
         # A supervisor that waits for a command, which then need not wait for the fork.
-        self._spare: tuple[socket.socket, int] | None = None
+        self._spare: socket.socket | None = None
         self._channel, theirs = socket.socketpair()
         self._channel.setblocking(False)
         # Above the standard three, which are free to be handed out if Treadle began without them.
         passed = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 3)
         argv = [*prefix, *launcher_argv("serve", spec, str(passed))]
+        self.warden, wardens = socket.socketpair()  #: for `WardenLink`
+        self.warden.settimeout(WARDEN_SECONDS)
         try:
             self._child = subprocess.Popen(
                 launcher_argv("watch", warden, str(passed), *argv) if warden else argv,
-                stdin=subprocess.PIPE if warden else subprocess.DEVNULL,
+                stdin=wardens.fileno() if warden else subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 pass_fds=[passed],
@@ -215,10 +227,12 @@ class Launcher:
             )
         except OSError as error:
             self._channel.close()
+            self.warden.close()
             raise LaunchError(f"{error.filename}: {error.strerror}") from error
         finally:
             os.close(passed)
             theirs.close()
+            wardens.close()
 
     async def ready(self) -> None:
         """Wait for its greeting. Without one it is closed, and `LaunchError` says why."""
@@ -255,25 +269,34 @@ class Launcher:
     ) -> Process:
         """Start a command. With `terminal`, its three streams are a pseudo-terminal."""
         request = wire.pack_request(argv, environment, cwd, terminal)
-        if self._spare and not _is_open(self._spare[0]):
+        if self._spare and not _is_open(self._spare):
             self._dismiss_spare()
-        spare = None
-        if not terminal:
-            spare = self._spare
-            self._spare = None
-        try:
-            control, output = spare or self._fork_supervisor(terminal)
+        spare, self._spare = self._spare, None
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             try:
-                await asyncio.get_running_loop().sock_sendall(control, request)
-            except BaseException:
+                control = ours.enter_context(spare or self._fork_supervisor())
+                output, their_output = os.openpty() if terminal else os.pipe()
+                ours.callback(os.close, output)
+                theirs.callback(os.close, their_output)
+                if terminal:
+                    termios.tcsetwinsize(their_output, _TERMINAL_SIZE)
+                os.set_blocking(output, False)
+                sent = wire.send(control, wire.START + request, [their_output])
+                if rest := request[sent - len(wire.START) :]:
+                    await asyncio.get_running_loop().sock_sendall(control, rest)
+            except OSError as error:
+                raise LaunchError(f"the command could not start: {error.strerror}") from error
+            ours.pop_all()
+            in_flight = theirs.pop_all() if CONFIRM_DESCRIPTORS else contextlib.ExitStack()
+
+        def release(control: socket.socket, reusable: bool) -> None:
+            in_flight.close()
+            if reusable and self._spare is None and self._channel.fileno() >= 0:
+                self._spare = control
+            else:
                 control.close()
-                os.close(output)
-                raise
-        except OSError as error:
-            raise LaunchError(f"the command could not start: {error.strerror}") from error
-        self.running.append(process := Process(control, output, receive))
-        with contextlib.suppress(OSError):  # the next command will hear of it
-            self._spare = self._spare or self._fork_supervisor()
+
+        self.running.append(process := Process(control, output, receive, release))
         return process
 
     async def make_socket(self, family: socket.AddressFamily) -> socket.socket:
@@ -298,41 +321,34 @@ class Launcher:
         finally:
             while self.handles:  # first, so that it is not Treadle that waits for the unmounting
                 os.close(self.handles.pop())
+            with contextlib.suppress(OSError), self.warden:
+                self.warden.send(wire.GOODBYE)
             self._dismiss_spare()
             self._channel.close()
         return await in_thread(self._wait)
 
-    def _fork_supervisor(self, terminal: bool = False) -> tuple[socket.socket, int]:
-        """Our ends of a new supervisor's socket, and of its command's output."""
-        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
-            control, their_control = socket.socketpair()
-            ours.callback(control.close)
-            theirs.callback(their_control.close)
-            output, their_output = os.openpty() if terminal else os.pipe()
-            ours.callback(os.close, output)
-            theirs.callback(os.close, their_output)
-            if terminal:
-                termios.tcsetwinsize(their_output, _TERMINAL_SIZE)
+    def _fork_supervisor(self) -> socket.socket:
+        """Our end of a new supervisor's socket."""
+        control, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as ours:
+            ours.enter_context(control)
             request = wire.SUPERVISE_AND_CONFIRM if CONFIRM_DESCRIPTORS else wire.SUPERVISE
-            wire.send(self._channel, request, [their_control.fileno(), their_output])
+            wire.send(self._channel, request, [theirs.fileno()])
             if CONFIRM_DESCRIPTORS:
                 select.select([self._channel], [], [], STOP_SECONDS)
                 self._channel.recv(1)
             ours.pop_all()
         control.setblocking(False)
-        os.set_blocking(output, False)
-        return control, output
+        return control
 
     def _dismiss_spare(self) -> None:
-        if self._spare:
-            (control, output) = self._spare
-            self._spare = None
-            control.close()
-            os.close(output)
+        spare, self._spare = self._spare, None
+        if spare:
+            spare.close()
 
     def _wait(self) -> str:
         try:
-            _, errors = self._child.communicate(b".", STOP_SECONDS)  # dismisses a warden
+            _, errors = self._child.communicate(timeout=STOP_SECONDS)
         except subprocess.TimeoutExpired:
             with contextlib.suppress(OSError):
                 os.killpg(self._child.pid, signal.SIGKILL)

@@ -3,30 +3,36 @@
 import contextlib
 import math
 import os
+import pickle
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from msgspec import Struct
 
 from treadle.coder.access import Access, git_config
+from treadle.coder.access.programs import inside
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import repositories
-from treadle.coder.sandbox.git import config
+from treadle.coder.sandbox.git.closed import Completion
 from treadle.coder.sandbox.git.config import PrivateConfig
-from treadle.coder.sandbox.git.hidden import HiddenFiles
-from treadle.coder.sandbox.inspection import History, Inspection, Refusal, recovery_argv
-from treadle.coder.sandbox.launcher.warden import REDIRECTION
+from treadle.coder.sandbox.git.lines import MOVING, runs_git
+from treadle.coder.sandbox.inspection import History, Inspection, recovery_argv
+from treadle.coder.sandbox.launcher import wire
+from treadle.coder.sandbox.launcher.notices import Notices
 from treadle.coder.sandbox.layout import Mount
-from treadle.coder.sandbox.mount_guard import MountGuard
-from treadle.coder.sandbox.plain_files import read_plain
 from treadle.coder.sandbox.policy import Policy, policy_for
 from treadle.coder.sandbox.temp_folder import TempFolder
+from treadle.coder.sandbox.warden_link import WardenLink
 from treadle.coder.sandbox.watch import Watch
 
 #: Looking for new paths to guard takes at most this share of the time.
 _SURVEY_SHARE = 0.02
-_SURVEY_SECONDS_WHILE_JOBS_RUN = 5
+#: It is done this often even if the kernel reports nothing, as on a network file system.
+_SURVEY_SECONDS = 5
+#: What the warden needs to find git, its configuration, and the place for what it sets aside.
+_VARIABLES = ("PATH", "HOME", "XDG_", "GIT_CONFIG")
 
 
 class Jobs(Struct, frozen=True):
@@ -37,10 +43,12 @@ class Jobs(Struct, frozen=True):
 
 
 class Protection:
-    """Mounts where there can be mounts, and detection for the rest. Every method blocks.
+    """Mounts where there can be mounts, and detection for the rest.
 
-    The kernel does not say who changed a file. So a change is taken back if it came during a
-    foreground command, only reported if it came while background jobs ran, and else is the user's.
+    The kernel does not say who changed a file, so the time decides. What git may run is taken back
+    whenever anything runs in the sandbox. Other changes are taken back if they came during a
+    foreground command, only reported if they came while background jobs ran, and else are the
+    user's. Methods block, but for those that say otherwise.
     """
 
     def __init__(
@@ -55,205 +63,386 @@ class Protection:
         self.stale = False  #: a new sandbox would guard the paths better than this one can
         self.unreviewed = False  #: jobs have run since the watch was set
         self._enforced = policy
-        self._mount_guard: MountGuard | None = None
         self._by_name = False
         self._workspace = workspace
         self._access = access
         self._temp_folder = temp_folder
         self._warn = warn
         self._state_file = temp_folder.new_path("state")
-        history = History(temp_folder.created_ns, temp_folder.versions)
-        self._inspection = Inspection(str(workspace.root), policy, history)
-        self._hidden = HiddenFiles(self._inspection.repository, temp_folder.new_path("ignore"))
-        self._nested = repositories.nested(workspace)
-        self._inspection.git_folders = [
-            os.path.dirname(path)
-            for path in map(os.path.realpath, policy.watched)
-            if path.endswith(REDIRECTION) and policy.may_write(path) and not os.path.lexists(path)
-        ]
+        self._activity_file = temp_folder.new_path("activity")
+        self._activity = open(self._activity_file, "wb", buffering=0)  # noqa: SIM115
+        trees = [str(tree) for tree in (workspace.root, *access.opened_repositories)]
+        history = temp_folder.history = temp_folder.history or History(temp_folder.created_ns)
+        scratch = temp_folder.new_path("git")
+        self._inspection = Inspection(list(dict.fromkeys(trees)), policy, history, scratch)
+        self._warden: WardenLink
+        self._notices = Notices()
+        self._watched: set[str] = set()
+        self._current = False  # all that is known dates from after the last notice
         self._absent = self._absent_paths()
         self._commands = 0  # in the foreground
         self._surveyed = time.monotonic()
         self._survey_pause = 0.0
+        self._survey_owed = False
+        self._exposures: set[str] = set()
         self._lock = threading.Lock()
+        self._publish(Jobs())
 
     @property
-    def warden_tasks(self) -> dict[str, list[str]]:
+    def warden_tasks(self) -> dict[str, Any]:
         """What the process outside the sandbox must do. See `launcher.warden`."""
-        recovery = recovery_argv(self._state_file)
-        return {"git_folders": self._inspection.git_folders, "recovery": recovery}
+        return {
+            "git_folders": self._inspection.git_folders,
+            "writable": self.policy.writable,
+            "activity": self._activity_file,
+            "recovery": recovery_argv(self._state_file, self._activity_file),
+            "variables": {k: v for k, v in os.environ.items() if k.startswith(_VARIABLES)},
+        }
 
     @property
     def blocks_git(self) -> bool:
-        """Whether a file that git now tracks is still read-only, from before it did."""
+        """Whether a file that git may now have to change is still read-only."""
         return any(map(self._guarded, set(self.policy.watched) & set(self.policy.agent_settings)))
 
-    def attach(self, mount_guard: MountGuard | None, *, by_name: bool) -> None:
+    @property
+    def doubtful(self) -> list[str]:
+        """The closed files whose new versions wait for `decide`."""
+        return [move.path for _, move in self._inspection.closed.doubtful]
+
+    @property
+    def is_current(self) -> bool:
+        """Whether nothing that it watches has changed since it last looked. It does not block."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            return self._nothing_changed() and not self._survey_is_due(self._survey_pause)
+        finally:
+            self._lock.release()
+
+    def look_around(self) -> None:
+        """Find the nested repositories. It can be done while the sandbox starts."""
+        self._notices.read()
+        self._notices.grown.clear()
+        self._inspection.nested.search([""], self._notices.search)
+
+    def attach(self, warden: WardenLink, *, by_name: bool) -> None:
         """Take over a sandbox that has started. `by_name` if it guards paths that do not exist."""
-        self._mount_guard = mount_guard
+        self._warden = warden
         self._by_name = by_name
         self._link_configs()
         self._save_state()
 
     def git_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """What makes git in the sandbox pass over the files that it cannot read."""
-        return git_config.as_variables(self._hidden.settings, environment)
+        """What makes git in the sandbox pass over the files that it cannot read or write."""
+        return git_config.as_variables(self._inspection.closed.settings, environment)
 
-    def before_command(self, jobs: Jobs) -> list[str]:
+    def doubt_everything(self) -> None:
+        """Look at the disk again before the next command. It does not block."""
+        self._current = False
+
+    def enter_at_once(self, jobs: Jobs, line: str) -> bool:
+        """Stand in for `before_command`, if that would find nothing to do. It does not block."""
+        closed = self._inspection.closed
+        prepares = closed.always_marks or closed.marked or runs_git(line, f"{MOVING}|add")
+        if prepares or not self.is_current or not self._lock.acquire(blocking=False):
+            return False
+        try:
+            if not self._commands:
+                self._inspection.began_ns = time.time_ns()
+                closed.lines = line
+            self._commands += 1
+            self._publish(jobs)
+            return True
+        finally:
+            self._lock.release()
+
+    def leave_at_once(self, jobs: Jobs) -> bool:
+        """Stand in for `after_command`, if that would find nothing to do. It does not block."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            inspection = self._inspection
+            if not self._nothing_changed() or inspection.closed.marked or inspection.has_moved_on:
+                return False
+            self._commands -= 1
+            self.unreviewed = jobs.any
+            if not (self._commands or jobs.may_commit):
+                inspection.working_since_ns = 0
+            self._publish(jobs)
+            return True
+        finally:
+            self._lock.release()
+
+    def before_command(self, jobs: Jobs, line: str) -> list[str]:
         """Get ready for a foreground command. Returns what to tell the model."""
         with self._lock:
+            alone = not self._commands
+            idle = alone and not self.unreviewed
+            if alone:
+                self._loosen_for(line)
+            self._upkeep(self._survey_pause, jobs)
+            masks = self._warden.mounts or self._by_name
+            policy = self.policy
+            read_only = [path for path in policy.protected if path not in policy.agent_settings]
+            notes = self._inspection.closed.begin(
+                policy.unreadable if masks else [], read_only, line, alone=alone, idle=idle
+            )
+            if alone:
+                self._watch_places(self._refs())
             self._commands += 1
-            self._upkeep(self._survey_pause, jobs, judging=self._commands > 1)
+            self._publish(jobs)
             self._save_state()
-            masks = self._mount_guard or self._by_name
-            return self._hidden.mark(self.policy.unreadable if masks else [])
+            return notes
 
     def after_command(self, jobs: Jobs) -> list[str]:
         """Take back what it did to protected paths. Returns what to tell the model."""
         with self._lock:
+            inspection = self._inspection
             self._commands -= 1
             self.unreviewed = jobs.any
-            notes = [*self._inspection.settle(), *map(Refusal, self._hidden.out_of_step())]
-            for note in notes:
-                self._warn(note)
+            self._current = False
+            self._notices.read()
+            self._report_exposures()
+            notes = [*inspection.sync_configs(), *self._patrol()]
+            notes += inspection.closed.follow(self.policy.writable, self._announce)
+            notes += [*inspection.settle(), *self._end_work(jobs)]
+            self._tell(notes)
             if jobs.any or self._commands:
-                self._set_watch()
-            self._save_state()
-            self._unmark(jobs)
+                inspection.begin(skip=self._guarded)
+                self._save_state()
+            self._publish(jobs)
+            return notes
+
+    def decide(self, *, approved: bool) -> list[str]:
+        """Write the `doubtful` versions, or give them up. Returns what to tell the model."""
+        with self._lock:
+            notes = self._inspection.closed.decide(self._announce, approved=approved)
+            self._inspection.begin(skip=self._guarded)
+            self._tell(notes)
             return notes
 
     def poll(self, jobs: Jobs) -> None:
         """Call this often while anything runs in the sandbox, and once when nothing does."""
         with self._lock:
-            pause = max(self._survey_pause, _SURVEY_SECONDS_WHILE_JOBS_RUN)
-            self._upkeep(pause, jobs, judging=self._commands > 0)
-            self._unmark(jobs)
+            pause = max(self._survey_pause, _SURVEY_SECONDS)
+            working = bool(self._commands or jobs.may_commit)
+            same = jobs.any == self.unreviewed and working == bool(
+                self._inspection.working_since_ns
+            )
+            if not (same and self._nothing_changed()) or self._survey_is_due(pause):
+                self._upkeep(pause, jobs)
+                self._publish(jobs)
+                self._save_state()
 
     def survey(self, jobs: Jobs) -> None:
         """Close the paths that new rules cover, to jobs as well."""
         with self._lock:
             self._surveyed = -math.inf
-            self._upkeep(0, jobs, judging=self._commands > 0)
+            self._upkeep(0, jobs)
+            self._current = False
 
     def close(self) -> None:
         """Review what the last jobs did, and clear up. Call it when nothing runs any more."""
         if self.unreviewed:
             self.poll(Jobs())
         with self._lock:
-            self._hidden.unmark()
-            for note in (*self._inspection.remove_redirections(), *self._inspection.sync_configs()):
-                self._warn(note)
+            self._inspection.closed.unmark()
+            self._tell(self._inspection.sync_configs())
             for private in self._inspection.configs:
                 private.remove()
             with contextlib.suppress(OSError):
                 os.unlink(self._state_file)
+            self.release()
 
-    def look_for_repositories(self) -> None:
-        """Watch the nested repositories that have appeared, and report any that can run code."""
-        with self._lock:
-            known = self._nested
-            self._nested = repositories.nested(self._workspace)
-            new = [path for path in self._nested if path not in known]
-            for path in repositories.runnable(Watch(new, self.policy), str(self._workspace.root)):
-                self._warn(
-                    f"{path} is in a new repository, and can make git run a program outside the "
-                    "sandbox. If it is not yours, read it before you run git here."
-                )
+    def release(self) -> None:
+        """Give back its descriptors. Nothing more can be asked of it."""
+        self._activity.close()
+        threading.Thread(target=self._notices.close).start()
 
-    def _upkeep(self, survey_pause: float, jobs: Jobs, *, judging: bool) -> None:
+    def _nothing_changed(self) -> bool:
+        return not self._notices.read() and self._current and self._warden.alive
+
+    def _survey_is_due(self, pause: float) -> bool:
+        """No notice says that a file has appeared which some pattern denies."""
+        searches = self._survey_owed or self._access.denies_reads
+        return time.monotonic() >= self._surveyed + max(pause, 0 if searches else _SURVEY_SECONDS)
+
+    def _loosen_for(self, line: str) -> None:
+        """Git cannot remove an agent's settings that are mounted, once it has taken them in."""
+        history = self._inspection.history
+        moving = runs_git(line, MOVING)
+        loosened = moving and runs_git(line, r"add|stash\b[^\n;&|]*\s-(\w*u\w*|-include-untracked)")
+        mounted = any(map(self._guarded, self.policy.agent_settings))
+        if (moving and mounted) or (history.loosened and not loosened):
+            self._surveyed = -math.inf
+        history.loosened = loosened and any(map(os.path.lexists, self.policy.agent_settings))
+
+    def _upkeep(self, survey_pause: float, jobs: Jobs) -> None:
         """While a command is being judged, what has appeared may be its doing, and must wait."""
-        guard = self._mount_guard
-        lost = guard.forget_lost() if guard else []
-        if judging or self.unreviewed:
-            self._report_exposed_configs(lost)
-        if judging:
-            # A configuration that the user has saved stays read-only until its copy is renewed.
-            again = [mount for mount in lost if mount[0] != "link" and os.path.exists(mount[2])]
-            if guard and not guard.add(again):
-                self.stale = True
+        inspection = self._inspection
+        if self._commands or self.unreviewed:
+            self._report_exposures()
+        if self._commands:
             return
-        notes = self._inspection.remove_redirections() if self.unreviewed else []
-        for note in (*notes, *self._inspection.sync_configs()):
-            self._warn(note)
+        self._notices.read()
+        self._survey_owed |= self._notices.changed
+        self._notices.changed = False
+        notes = inspection.sync_configs()
+        if self.unreviewed:
+            notes += self._patrol()
+            if inspection.working_since_ns:
+                notes += inspection.closed.follow(self.policy.writable, self._announce)
+                notes += inspection.closed.decide(self._announce, approved=False)
+        notes += self._end_work(jobs)
+        lost = self._warden.forget_lost()
         appeared = any(map(os.path.lexists, self._absent))
-        if lost or appeared or time.monotonic() >= self._surveyed + survey_pause:
+        if lost or appeared or self._survey_is_due(survey_pause):
             self._survey()
         self._link_configs()
-        earlier = self._inspection.watch
+        earlier = inspection.watch
         self._set_watch()
         if self.unreviewed:  # last, so that no change slips in between one watch and the next
-            for change in map(earlier.keep_original, earlier.changed()):
-                self._warn(
+            notes += self._patrol()
+            for change in map(earlier.keep_original, self._changed_by_jobs(earlier)):
+                notes.append(
                     f"The protected path {change.path} changed while a background job was "
                     f"running. If that was not you, check it: {change.outcome}."
                 )
+        if not (self.unreviewed and jobs.any):
+            orders = inspection.take_orders(mounted=self._guarded)
+            self._warden.order(orders, inspection.sentry.places())
+        self._tell(notes)
+        self.stale |= not self._warden.alive
         self.unreviewed = jobs.any
+        self._current = True
+
+    def _changed_by_jobs(self, earlier: Watch) -> list[str]:
+        """The sentry and `follow` have answered for what git may run."""
+        answered = [*self.policy.for_git, *self._inspection.closed.in_step]
+        return [path for path in earlier.changed() if not inside(path, answered)]
+
+    def _end_work(self, jobs: Jobs) -> list[str]:
+        """Find new repositories. Once only servers run, disarm them, and take the marks off."""
+        inspection = self._inspection
+        if self._commands or (jobs.may_commit and inspection.working_since_ns):
+            return []
+        known = inspection.nested.paths
+        starts, self._notices.grown = self._notices.grown, []
+        inspection.nested.search(starts, self._notices.search)
+        inspection.closed.unmark()
+        if inspection.working_since_ns:
+            return inspection.disarm_nested()
+        new = [path for path in inspection.nested.paths if path not in known]
+        watch = Watch(new if self.unreviewed else [], self.policy.writable)
+        return [
+            f"{path} is in a new repository, and can make git run a program outside the "
+            "sandbox. If it is not yours, read it before you run git here."
+            for path in repositories.runnable(watch, str(self._workspace.root))
+        ]
+
+    def _tell(self, notes: list[str]) -> None:
+        for note in notes:
+            if not isinstance(note, Completion):
+                self._warn(note)
+
+    def _patrol(self) -> list[str]:
+        notes = self._warden.patrol()
+        return notes if self._warden.alive else self._inspection.patrol()
+
+    def _announce(self, path: str, mode: int, content: bytes) -> None:
+        if path not in self.policy.unreadable:
+            self._warden.expect(path, mode, content)
+
+    def _report_exposures(self) -> None:
+        for note in set(self._inspection.exposed_configs()) - self._exposures:
+            self._exposures.add(note)
+            self._warn(note)
 
     def _survey(self) -> None:
         started = time.monotonic()
         old = self.policy
         policy = policy_for(
-            self._workspace, self._access, network=old.network, read_only=old.frozen
+            self._workspace,
+            self._access,
+            network=old.network,
+            read_only=old.frozen,
+            loosened=self._inspection.history.loosened,
         )
         self.policy = self._inspection.policy = policy
         self._absent = self._absent_paths()
-        missing = self._mount_guard.missing(policy) if self._mount_guard else []
+        missing = self._warden.missing(policy) if self._warden.mounts else []
         self._surveyed = time.monotonic()
         self._survey_pause = (self._surveyed - started) / _SURVEY_SHARE
-        if self._mount_guard:
-            self.stale = not self._mount_guard.add(missing)
+        self._survey_owed = False
+        if self._warden.mounts:
+            self.stale = not self._warden.add(missing)
         else:
             closable = [p for p in policy.unreadable if self._by_name or not policy.may_write(p)]
             self.stale = not set(closable) <= set(self._enforced.unreadable)
 
     def _link_configs(self) -> None:
         """Where this fails, the configuration stays read-only."""
-        if (guard := self._mount_guard) is None:
-            return
         configs = self._inspection.configs
         links: list[Mount] = []
-        for path in filter(guard.guard, self.policy.git_configs):
+        for path in filter(self._warden.guards, self.policy.git_configs):
             private = next((known for known in configs if known.path == path), None)
             if private is None:
-                configs.append(private := PrivateConfig.beside(path))
+                configs.append(private := PrivateConfig(path))
             link = ("link", self._temp_folder.link(os.path.basename(private.copy)), path)
-            if not guard.has(link):
+            if not self._warden.has(link):
                 with contextlib.suppress(OSError):
                     private.sync(str(self._workspace.root))
                 links += [link] if os.path.isfile(private.copy) else []
-        guard.add(links)
-
-    def _report_exposed_configs(self, lost: list[Mount]) -> None:
-        """A save from outside uncovers the real file for a moment, to whatever runs just then."""
-        root = str(self._workspace.root)
-        for private in self._inspection.configs:
-            if any(target == private.path for _, _, target in lost):
-                real = read_plain(private.path) or b""
-                if keys := config.carry(private.synced, real, b"", private.path, root).dropped:
-                    self._warn(
-                        f"{private.path} changed while a command was running: {', '.join(keys)}. "
-                        "If that was not you, check it before you run git."
-                    )
+        if links:
+            self._warden.add(links)
 
     def _set_watch(self) -> None:
-        paths = [*self.policy.protected, *self.policy.watched, *self._nested]
-        self._inspection.begin(paths, skip=self._guarded)
+        """Remember the protected paths, with notices of any change from before they are read."""
+        inspection = self._inspection
+        policy = self.policy
+        places = [*policy.protected, *policy.watched, *self._absent, *git_config.personal_files()]
+        places += [inspection.repository.own, *(private.copy for private in inspection.configs)]
+        places += [*inspection.sentry.places(), *inspection.watch.places]
+        self._watch_places(places)
+        self._notices.watch([*policy.unreadable, *policy.read_only], policy.writable, content=False)
+        inspection.begin(skip=self._guarded)
+        if self._watch_places(inspection.watch.places):
+            inspection.begin(skip=self._guarded)
+            self._notices.changed |= not self._watched.issuperset(inspection.watch.places)
 
-    def _unmark(self, jobs: Jobs) -> None:
-        if not (self._commands or jobs.may_commit):
-            self._hidden.unmark()
+    def _watch_places(self, places: Iterable[str]) -> bool:
+        """Returns whether any of them is new."""
+        wanted = set(places)
+        self._notices.watch(list(wanted), self.policy.writable)
+        new = not wanted <= self._watched
+        self._watched |= wanted
+        return new
+
+    def _refs(self) -> list[str]:
+        """Where refs are kept, if it matters who moves them."""
+        commons = {each.common for each in self._inspection.closed.followed}
+        tops = [f"{common}/{name}" for common in commons for name in ("refs", "reftable")]
+        return [*commons, *(folder for top in tops for folder, _, _ in os.walk(top))]
+
+    def _publish(self, jobs: Jobs) -> None:
+        """Say what runs, for the warden and for recovery."""
+        inspection = self._inspection
+        if self._commands or jobs.may_commit:
+            inspection.begin_work()
+        doing = wire.COMMAND if self._commands else wire.JOBS if jobs.any else wire.IDLE
+        record = wire.ACTIVITY.pack(doing, inspection.working_since_ns)
+        with contextlib.suppress(OSError, ValueError):
+            os.pwrite(self._activity.fileno(), record, 0)
 
     def _save_state(self) -> None:
         with contextlib.suppress(OSError):  # a cleaner of /tmp has taken the folder
             with open(draft := f"{self._state_file}.new", "wb", buffering=0) as file:
-                file.write(self._inspection.dump(running=self._commands > 0))
+                file.write(pickle.dumps(self._inspection))
             os.rename(draft, self._state_file)
 
     def _guarded(self, path: str) -> bool:
-        if self._mount_guard:
-            return self._mount_guard.guard(path)
-        return self._by_name and path in self._enforced.protected
+        return self._warden.guards(path) or (self._by_name and path in self._enforced.protected)
 
     def _absent_paths(self) -> list[str]:
-        paths = (*self.policy.protected, *self.policy.watched)
+        paths = (*self.policy.protected, *self.policy.watched, *self._access.secret_places)
         return [path for path in paths if not os.path.lexists(path)]

@@ -1,15 +1,15 @@
 """The git folders that a workspace has beside its own `.git`."""
 
+import contextlib
 import os
+from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from treadle.coder.access.protected import git_files
-from treadle.coder.project import Workspace
+from treadle.coder.access.protected import IN_A_GIT_FOLDER, git_files
 from treadle.coder.sandbox.git.config import carry
-
-if TYPE_CHECKING:
-    from treadle.coder.sandbox.watch import Watch
+from treadle.coder.sandbox.git.repository import Repository
+from treadle.coder.sandbox.watch import Watch
 
 #: The search for nested repositories looks in this many folders, nearest the top first.
 MAX_SEARCHED = 2000
@@ -32,26 +32,57 @@ def shared_git_folder(root: Path) -> Path | None:
     return own if any(_target(config, "worktree =") == root for config in configs) else None
 
 
-def nested(workspace: Workspace) -> list[str]:
-    """The protected paths of the repositories below the root."""
-    folders = [str(workspace.root)]
-    found = list[Path]()
-    for index, folder in enumerate(folders):
-        if index >= MAX_SEARCHED or len(found) >= MAX_NESTED:
-            break
-        try:
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    if entry.name == ".git" and index:
-                        found.append(Path(folder))
-                    elif _worth_searching(entry):
-                        folders.append(entry.path)
-        except OSError:
-            continue
-    return [str(path) for root in found for path in git_files(root)]
+class Nested:
+    """The repositories below a root, which the user's git enters only if they go there."""
+
+    def __init__(self, repository: Repository) -> None:
+        self.paths: list[str] = []  #: their hooks and settings
+        self.git_folders: list[str] = []
+        self._repository = repository
+        self._found: list[str] = []
+
+    def search(self, starts: list[str], visit: Callable[[str], None]) -> None:
+        """Look in and below these folders, where "" is the root.
+
+        `visit` gets each folder before it is read.
+        """
+        root = self._repository.root
+        tops = (start or root for start in dict.fromkeys(starts))
+        folders = [top for top in tops if top == root or _may_hold_one(top)]
+        found = []
+        bare = []
+        for index, folder in enumerate(folders):
+            if index >= MAX_SEARCHED:
+                break
+            visit(folder)
+            with contextlib.suppress(OSError), os.scandir(folder) as listing:
+                entries = {entry.name: entry for entry in listing}
+                if folder != root and {"HEAD", "objects", "refs"} <= entries.keys():
+                    bare.append(folder)
+                    continue
+                found += [folder] if folder != root and ".git" in entries else []
+                folders += [entry.path for entry in entries.values() if _worth_searching(entry)]
+        # One that the project tracks, as a test's fixture, is code like the rest of it.
+        heads = [f"{folder}/HEAD" for folder in bare]
+        tracked = {path for _, path in self._repository.indexed("-s", heads)} if bare else set()
+        found += [folder for folder in bare if f"{folder}/HEAD" not in tracked]
+        self._found = list(filter(os.path.isdir, dict.fromkeys([*self._found, *found])))
+        files = list(map(_git_files, self._found))
+        self.paths = list(chain(*files[:MAX_NESTED]))
+        self.git_folders = [os.path.dirname(p) for p in chain(*files) if p.endswith(".worktree")]
 
 
-def runnable(watch: "Watch", root: str) -> list[str]:
+def _git_files(place: str) -> list[str]:
+    if os.path.lexists(f"{place}/.git"):
+        return list(map(str, git_files(Path(place))))
+    return [f"{place}/{name}" for name in IN_A_GIT_FOLDER]
+
+
+def _may_hold_one(folder: str) -> bool:
+    return os.path.basename(folder) not in _NOT_SEARCHED and os.path.realpath(folder) == folder
+
+
+def runnable(watch: Watch, root: str) -> list[str]:
     """What git could be made to run by, if the watch is on new repositories."""
     return [
         path

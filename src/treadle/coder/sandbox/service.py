@@ -33,7 +33,6 @@ class Sandbox:
         self._session = session
         self._unconfined = session.get(Access).unconfined
         self._timer: asyncio.TimerHandle | None = None
-        self._warmed = False
 
     @cached_property
     def manager(self) -> "SandboxManager":
@@ -108,16 +107,13 @@ class Sandbox:
         self._soon(lambda: self.manager.check())
 
     async def around_turn(self, turn: Turn, proceed: Proceed) -> Result[Any]:
-        """Have a sandbox ready for a command: in the first turn, and once one has been used."""
-        if not self._warmed or (self._loaded and self.manager.used):
-            self._warmed = True
+        """Have a sandbox ready for a command, once the session has run one."""
+        if self._loaded and self.manager.used:
             self._soon(lambda: self.manager.warm_up())
         try:
             return await proceed(turn)
         finally:
             self._cancel_timer()
-            if self._loaded:
-                await self.manager.review_turn()
 
     async def aclose(self) -> None:
         """End all commands, and delete the temporary files."""

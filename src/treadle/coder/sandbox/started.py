@@ -4,6 +4,7 @@ import os
 import re
 from typing import TYPE_CHECKING
 
+from treadle.coder.sandbox.git.closed import Completion
 from treadle.coder.sandbox.hints import hint
 from treadle.coder.sandbox.instance import SandboxInstance
 from treadle.coder.sandbox.process import Process
@@ -66,6 +67,8 @@ class Started:
     def hint(self, output: str, *, failed: bool) -> str | None:
         """A sentence for the model, if the output looks like the sandbox's doing."""
         if self.instance is None or (self._link and self._link.consent.refusals):
+            return None
+        if not failed and any(isinstance(note, Completion) for note in self.notes):
             return None
         policy = self.instance.protection.policy
         return hint(output, self.instance.backend, policy, self.cwd, failed=failed)

@@ -11,7 +11,10 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from treadle.coder.sandbox.inspection import History
 
 PREFIX = "treadle-box-"
 _SURELY_LOCKED_AFTER = 60  # seconds
@@ -34,7 +37,7 @@ class TempFolder:
         self.cache = self.folder("cache")
         self.stage = self.folder("stage")  # stays empty, to be mounted on
         self.created_ns = time.time_ns()
-        self.versions: set[tuple[str, bytes | None]] = set()  #: see `inspection.History`
+        self.history: History | None = None  #: of the sandboxes that it has served
         self._numbers = itertools.count()
         self._layers: dict[tuple[str, int], str] = {}
 

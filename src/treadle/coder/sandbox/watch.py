@@ -1,24 +1,18 @@
 """Protected paths that no mount guards: noticing changes, setting them aside, and restoring.
 
 Treadle does this unconfined, on paths that a command controls, so it never follows a link.
+The warden uses this too, so it needs only the standard library, and little of that at first.
 """
 
 import contextlib
 import os
-import shutil
 import stat
-import tempfile
 import time
 from pathlib import Path
-from typing import Any
-
-from msgspec import Struct
-from msgspec.structs import astuple
+from typing import NamedTuple
 
 from treadle.coder.access.programs import inside
-from treadle.coder.places import data_dir
 from treadle.coder.sandbox.plain_files import folder_of, read_plain
-from treadle.coder.sandbox.policy import Policy
 
 #: Of file content, in all. A change to a file past this is set aside, but cannot be restored.
 MAX_REMEMBERED = 32 << 20
@@ -27,7 +21,7 @@ _ALWAYS_READ = 1 << 16
 _MAX_LINKS = 40
 
 
-class Entry(Struct, frozen=True):
+class Entry(NamedTuple):
     """Anything but a folder that can be listed."""
 
     mode: int
@@ -40,7 +34,7 @@ class Entry(Struct, frozen=True):
         return (self.mode, self.content) == (other.mode, other.content)
 
 
-class Change(Struct, frozen=True):
+class Change(NamedTuple):
     path: str
     outcome: str  # what was done about it
 
@@ -48,23 +42,31 @@ class Change(Struct, frozen=True):
 class Watch:
     """The state of some paths at one moment. It reads the disk, so use it in a thread."""
 
-    def __init__(self, paths: list[str], policy: Policy, earlier: "Watch | None" = None) -> None:
-        self._policy = policy
-        self._paths = [path for path in paths if policy.may_write(path)]
-        self._entries: dict[str, Entry] = earlier._entries if earlier else {}
+    def __init__(
+        self, paths: list[str], writable: list[str], earlier: "Watch | None" = None
+    ) -> None:
+        self._writable = writable
+        self._paths = [path for path in paths if inside(path, writable)]
+        self._folders: set[str] = set()
+        self.entries: dict[str, Entry] = earlier.entries if earlier else {}
         found: dict[str, Entry] = {}
         for index, path in enumerate(self._paths):
             stop = self._scan(path, found)
             if stop and stat.S_ISLNK(found[stop].mode) and index < len(paths) + _MAX_LINKS:
                 leads = Path(stop).parent / os.fsdecode(found[stop].content or b"")
                 target = os.path.normpath(f"{leads}{path[len(stop) :]}")
-                if policy.may_write(target):
+                if inside(target, writable):
                     self._paths.append(target)
-        self._entries = found
+        self.entries = found
+
+    @property
+    def places(self) -> list[str]:
+        """The files and folders at which a change can happen."""
+        return [*self._paths, *self._folders, *self.entries]
 
     def changed(self) -> list[str]:
         """The paths that are not as they were, outer before inner."""
-        before = self._entries
+        before = self.entries
         now = dict[str, Entry]()
         for path in self._paths:
             self._scan(path, now)
@@ -82,29 +84,16 @@ class Watch:
 
     def content(self, path: str) -> bytes | None:
         """What a regular file held."""
-        entry = self._entries.get(path)
+        entry = self.entries.get(path)
         return entry.content if entry and stat.S_ISREG(entry.mode) else None
 
     def contents(self, folders: list[str]) -> list[tuple[str, bytes | None]]:
         """Each file at or below these paths, with what it held."""
-        return [(path, self.content(path)) for path in self._entries if inside(path, folders)]
-
-    def made_since(self, time_ns: int) -> list[str]:
-        """The files that were made or changed at or after this time."""
-        return [path for path, entry in self._entries.items() if entry.stamp[2] >= time_ns]
-
-    def dump(self) -> tuple[list[str], dict[str, tuple[Any, ...]]]:
-        """As plain values, for `load` in another process."""
-        return self._paths, {path: astuple(entry) for path, entry in self._entries.items()}
-
-    def load(self, dumped: tuple[list[str], dict[str, tuple[Any, ...]]]) -> None:
-        """Become the watch that was dumped."""
-        self._paths = dumped[0]
-        self._entries = {path: Entry(*entry) for path, entry in dumped[1].items()}
+        return [(path, self.content(path)) for path in self.entries if inside(path, folders)]
 
     def revert(self, path: str, content: bytes | None = None) -> Change:
         """Set aside what is at `path`, and put back what was there, or else this `content`."""
-        old = self._entries.get(path)
+        old = self.entries.get(path)
         if content is not None:
             old = Entry(old.mode if old else stat.S_IFREG | 0o644, content, (0, 0, 0))
         done = []
@@ -125,7 +114,7 @@ class Watch:
 
     def keep_original(self, path: str) -> Change:
         """Leave a change that may be the user's own, with a copy of what was there."""
-        old = self._entries.get(path)
+        old = self.entries.get(path)
         if old is None or old.content is None:
             return Change(path, "it was left as it is")
         try:
@@ -136,7 +125,7 @@ class Watch:
 
     def _scan(self, path: str, found: dict[str, Entry]) -> str | None:
         """Add all that is at `path`. Returns the file or link where the way to it stops, if any."""
-        top = next(folder for folder in self._policy.writable if inside(path, [folder]))
+        top = next(folder for folder in self._writable if inside(path, [folder]))
         step = top.rstrip("/")
         for name in path[len(top) :].strip("/").split("/"):
             step = f"{step}/{name}"
@@ -153,6 +142,7 @@ class Watch:
     def _scan_folder(self, top: str, found: dict[str, Entry]) -> None:
         folders = [top]
         for folder in folders:
+            self._folders.add(folder)
             with contextlib.suppress(OSError):
                 try:
                     names = os.listdir(folder)
@@ -168,7 +158,7 @@ class Watch:
 
     def _record(self, path: str, status: os.stat_result, found: dict[str, Entry]) -> None:
         stamp = (status.st_ino, status.st_size, status.st_ctime_ns)
-        known = self._entries.get(path)
+        known = self.entries.get(path)
         if known and known.stamp == stamp and status.st_size > _ALWAYS_READ:
             found[path] = known
             return
@@ -197,6 +187,8 @@ def _read(path: str, status: os.stat_result) -> bytes | None:
 
 def _set_aside(folder: int, path: str) -> Path | None:
     """Move whatever is at `path` into Treadle's data folder."""
+    import shutil
+
     name = os.path.basename(path)
     held = f"/proc/self/fd/{folder}" if os.path.isdir("/proc/self/fd") else os.path.dirname(path)
     if not (mode := os.stat(folder).st_mode) & stat.S_IWUSR:
@@ -225,6 +217,10 @@ def _restore(folder: int, name: str, entry: Entry) -> None:
 
 
 def _new_place(path: str) -> Path:
+    import tempfile
+
+    from treadle.coder.places import data_dir
+
     shelf = data_dir() / "set-aside"
     shelf.mkdir(parents=True, exist_ok=True)
     folder = tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=shelf)

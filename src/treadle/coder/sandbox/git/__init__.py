@@ -2,7 +2,10 @@
 
 - `repository` runs git from outside, safely, and finds the repositories that it would enter;
 - `config` gives commands a private copy of each configuration, and carries harmless keys back;
-- `hidden` keeps git from taking a file that the sandbox hides for a deleted one;
+- `sentry` disarms what a command plants in a git folder, and `rebase` the steps of a rebase;
+- `closed` lets git work around files that are hidden or read-only, through `marks`, `following`
+  and `versions`, and `forecast` tells when it cannot;
+- `lines` guesses what a command line does with git;
 - `checkouts` tells a branch's version of an agent's settings from one that a command made up.
 
 Everything here blocks, so call it in a thread.

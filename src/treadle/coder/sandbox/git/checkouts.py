@@ -6,26 +6,58 @@ to content. A command that sets out to imitate git can pass this test, so the us
 
 import os
 
+from treadle.coder.sandbox.git import versions
+from treadle.coder.sandbox.git.lines import COMBINING, runs_git
 from treadle.coder.sandbox.git.repository import Repository
 
 _COMMITS_SEARCHED = 50
 
 
-def is_checked_out(repository: Repository, path: str, since_ns: int) -> bool:
-    """Whether `path`, or its absence, is as in the index, and was not made up after `since_ns`."""
-    rows = [facts.split() for facts, name in repository.indexed("-s", [path]) if name == path]
-    merged = _changed_since(f"{repository.own}/ORIG_HEAD", since_ns)  # by a pull, merge or rebase
-    if not os.path.lexists(path):
-        return not rows and (merged or _was_absent(repository, path, since_ns))
-    if not rows or os.path.islink(path) or not os.path.isfile(path):
-        return False
-    _, blob, stage = rows[0]
-    if stage != b"0":  # a conflict
-        return True
-    if (repository.git("hash-object", "--", path) or b"").strip() != blob:
-        return False
-    fetched = _changed_since(f"{repository.own}/FETCH_HEAD", since_ns)
-    return merged or fetched or not _is_new(repository, blob, since_ns)
+class Checkouts:
+    """The agents' settings in a repository, as git had them before a command."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._indexed: tuple[object, versions.Versions] = (None, {})
+        self._log_size = 0
+
+    def begin(self, paths: list[str]) -> None:
+        """Remember which files at and below these paths are in the index."""
+        repository = self._repository
+        key = (repository.index_stamp, paths)
+        if key != self._indexed[0]:
+            self._indexed = (key, versions.in_index(repository, paths)[0] if paths else {})
+        self._log_size = versions.log_size(repository)
+
+    def is_gits(self, path: str, line: str, since_ns: int) -> bool:
+        """Whether `path`, or its absence, is as in the index, and was not made up just now."""
+        repository = self._repository
+        version = versions.in_index(repository, [path])[0].get(path)
+        steps = versions.steps_since(repository, self._log_size)
+        merged = runs_git(line, f"{COMBINING}|stash") or any(
+            _changed_since(f"{repository.own}/{name}", since_ns)
+            for name in ("ORIG_HEAD", "AUTO_MERGE")
+        )
+        if not os.path.lexists(path):
+            if version or not self._was_tracked(path, steps):
+                return False
+            return merged or _was_absent(repository, path, since_ns)
+        if version is None or os.path.islink(path) or not os.path.isfile(path):
+            return False
+        if version == versions.CONFLICT:
+            return True
+        if not versions.is_on_disk(repository, path, version):
+            return False
+        fetched = _changed_since(f"{repository.own}/FETCH_HEAD", since_ns)
+        return merged or fetched or not _is_new(repository, version[1], since_ns)
+
+    def _was_tracked(self, path: str, steps: list[tuple[str, str, str]]) -> bool:
+        """Before the command, or since: in a stash, or in a commit that was checked out."""
+        if path in self._indexed[1]:
+            return True
+        commits = list(dict.fromkeys(["stash^3", *(c for step in steps for c in step[:2])]))
+        recent = commits[:_COMMITS_SEARCHED]
+        return any(versions.in_commit(self._repository, commit, [path]) for commit in recent)
 
 
 def _was_absent(repository: Repository, path: str, since_ns: int) -> bool:

@@ -8,10 +8,8 @@ import contextlib
 import os
 import re
 import stat
-import tempfile
 from collections.abc import Iterator
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from treadle.coder.access import git_config
 from treadle.coder.access.git_config import Entries
@@ -44,7 +42,7 @@ _HARMLESS_KEY = "|".join(k.replace(".", r"\.").replace("*", ".+") for k in _HARM
 _PLAIN_URL = r"(?!-|[\w+.-]*::)(?:(?:https?|ssh|git|file|git\+ssh)://(?!-)|(?![\w+.-]+://)).*"
 
 
-class Carried(Struct, frozen=True):
+class Carried(NamedTuple):
     content: bytes  # the real file, with the harmless changes made
     dropped: list[str]  # the keys whose changes were not
 
@@ -63,6 +61,8 @@ def carry(before: bytes, after: bytes, real: bytes, path: str, root: str) -> Car
     others = [[entry for entry in side if entry[0] not in harmless] for side in (old, new)]
     if real == before and others[0] == others[1]:  # in the same order too, as the last one wins
         return Carried(after, [])
+    import tempfile  # which the warden would else always pay for
+
     with tempfile.TemporaryDirectory() as folder:
         with open(file := f"{folder}/config", "wb") as copy:
             copy.write(real)
@@ -101,17 +101,14 @@ def _is_harmless(key: str, values: list[str | None], path: str, root: str) -> bo
     return False
 
 
-class PrivateConfig(Struct):
+class PrivateConfig:
     """One configuration file, and the copy that a sandbox's commands use in its place."""
 
-    path: str
-    copy: str
-    synced: bytes = b""  # what the copy held when the two were last made equal
-
-    @classmethod
-    def beside(cls, path: str) -> "PrivateConfig":
-        """The copy lies beside the file, so that a copy of the whole repository has its own."""
-        return cls(path, f"{path}.sandbox-{os.urandom(4).hex()}")
+    def __init__(self, path: str) -> None:
+        self.path = path
+        #: It lies beside the file, so that a copy of the whole repository has its own.
+        self.copy = f"{path}.sandbox-{os.urandom(4).hex()}"
+        self.synced = b""  #: what the copy held when the two were last made equal
 
     def sync(self, root: str) -> list[str]:
         """Carry changes both ways. Returns the keys that were dropped. Raises `OSError`."""

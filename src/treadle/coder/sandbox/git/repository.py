@@ -11,7 +11,6 @@ from urllib.parse import unquote
 from treadle.coder.access import git_config
 from treadle.coder.access.programs import find_program
 from treadle.coder.access.protected import git_folders, submodule_folders
-from treadle.coder.sandbox.plain_files import read_plain
 
 GIT_SECONDS = 60
 MAX_REACHED = 256
@@ -21,6 +20,8 @@ _GITLINK = b"160000 "
 _GITLINK_MODE = (0o160000).to_bytes(4)
 #: Even reading or refreshing the index can start a monitor, a hook or a fetch.
 _RUN_NOTHING = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "protocol.allow=never")
+#: Files that a command can write must not make history seem other than it is.
+_TRUE_HISTORY = {"GIT_NO_REPLACE_OBJECTS": "1", "GIT_GRAFT_FILE": os.devnull}
 
 
 def local_path(url: str) -> str | None:
@@ -49,12 +50,6 @@ class Repository:
             return None
         return (status.st_ino, status.st_size, status.st_ctime_ns)
 
-    @property
-    def rebase_runs_commands(self) -> bool:
-        """Whether an unfinished rebase has `exec` lines, which run when anyone continues it."""
-        steps = read_plain(f"{self.own}/rebase-merge/git-rebase-todo") or b""
-        return re.search(rb"(?m)^\s*(x|exec)\s", steps) is not None
-
     def settings(self) -> git_config.Entries:
         """Its whole configuration, with the user's."""
         return [entry for _, entry in git_config.in_force(self.root, self.own, self.common)]
@@ -69,7 +64,7 @@ class Repository:
         environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}
         environment |= {k: v for k, v in os.environ.items() if k.startswith("GIT_CONFIG")}
         environment |= git_config.as_variables(overrides, environment)
-        environment |= {"GIT_DIR": self.own, "GIT_COMMON_DIR": self.common}
+        environment |= {"GIT_DIR": self.own, "GIT_COMMON_DIR": self.common, **_TRUE_HISTORY}
         environment |= {"GIT_WORK_TREE": self.root, "GIT_LITERAL_PATHSPECS": "1"}
         try:
             return subprocess.run(
@@ -98,6 +93,11 @@ class Repository:
             if len(found) < MAX_REACHED:
                 found += repository._checked_out()
         return found
+
+    def ways_in(self) -> list[str]:
+        """The paths at which a change can make `git status` here enter another repository."""
+        self._checked_out()
+        return [f"{self.own}/index", *(f"{path}/.git" for path in self._gitlinks[1])]
 
     def reached_folders(self) -> list[str]:
         """The other git folders whose hooks or settings the user's git here may come to use."""

@@ -5,9 +5,10 @@ standard library, `treadle.supervision`, and itself by relative name. Three kind
 involved:
 
 - the *launcher*, one per sandbox, which forks a supervisor for each request on its channel;
-- a *supervisor*, one per command, which adopts all that the command starts, and ends it when its
-  socket closes;
-- a *warden* outside the confinement, which cleans up if the launcher or Treadle is killed.
+- a *supervisor*, one per running command, which adopts all that the command starts, and ends it
+  when its socket closes. If nothing is left, it takes another command;
+- a *warden* outside the confinement, which keeps the mounts in place, disarms what is planted for
+  git, and cleans up if the launcher or Treadle is killed.
 
 Treadle reads back a greeting, exit statuses, lists of ports and new sockets, and nothing else.
 """

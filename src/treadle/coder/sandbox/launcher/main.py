@@ -4,10 +4,10 @@ import _socket
 import marshal
 import os
 import select
-import signal
 import sys
 
 from treadle.supervision import process_tree
+from treadle.supervision.process_tree import signal
 
 from . import supervisor, wire
 
@@ -18,7 +18,6 @@ def main() -> None:
     - `serve SPEC CHANNEL`: confine this process, and start the commands that Treadle sends.
     - `exec SPEC PROGRAM...`: confine this process, and become the program.
     - `watch SPEC CHANNEL PROGRAM...`: be the warden of the sandbox that the program starts.
-    - `amend SPEC NAMESPACE`: add mounts to a running sandbox.
     """
     _, action, path, *rest = sys.argv
     try:
@@ -26,17 +25,12 @@ def main() -> None:
             _serve(path, _socket.socket(fileno=int(rest[0])))
         elif action == "exec":
             _exec(path, rest)
-        elif action == "watch":
+        else:
             from . import warden
 
             with open(path, "rb") as file:
                 tasks = marshal.load(file)
             warden.watch(tasks, int(rest[0]), rest[1:])
-        elif sys.platform == "linux":
-            from . import mounts
-
-            with open(path, "rb") as file:
-                mounts.amend(int(rest[0]), *marshal.load(file))
     except OSError as error:
         sys.exit(": ".join(filter(None, [error.filename, error.strerror])))
     except ImportError as error:
@@ -128,10 +122,9 @@ def _answer_requests(channel: _socket.socket) -> None:
             channel.send(request)
         if pid := os.fork():
             supervisors.add(pid)
-            for descriptor in descriptors:
-                os.close(descriptor)
+            os.close(descriptors[0])
         else:
-            _be_a_supervisor(descriptors, unneeded=[channel.detach(), *pipe])
+            _be_a_supervisor(descriptors[0], unneeded=[channel.detach(), *pipe])
 
 
 def _send_socket(family: int, reply: _socket.socket) -> None:
@@ -148,12 +141,12 @@ def _send_socket(family: int, reply: _socket.socket) -> None:
         reply.close()
 
 
-def _be_a_supervisor(descriptors: list[int], unneeded: list[int]) -> None:
+def _be_a_supervisor(control: int, unneeded: list[int]) -> None:
     try:
         woken, _ = process_tree.watch_children()
         for descriptor in unneeded:
             os.close(descriptor)
         process_tree.become_supervisor(b"treadle-command")
-        supervisor.supervise(descriptors[0], descriptors[1], woken)
+        supervisor.serve(_socket.socket(fileno=control), woken)
     finally:
         os._exit(0)

@@ -1,11 +1,12 @@
-"""One command's supervisor. It lives as long as anything that the command started."""
+"""A supervisor. It has one command at a time, for as long as anything that it started lives."""
 
+import _socket
 import os
 import select
-import signal
 import sys
 
 from treadle.supervision import process_tree
+from treadle.supervision.process_tree import signal
 
 from . import listening, wire
 
@@ -13,9 +14,21 @@ CANNOT_START = 126
 MAX_SERVERS = 64
 
 
-def supervise(control: int, output: int, woken: int) -> None:
-    """Run the command that arrives on `control`. The end of that socket ends the command."""
-    shell = _start(wire.read_request(control), output)
+def serve(control: _socket.socket, woken: int) -> None:
+    """Run each command that arrives on `control`. The end of that socket ends the command."""
+    while True:
+        request, descriptors = wire.receive(control)
+        if not request:
+            return
+        if request == wire.START:  # any other was meant for the last command, and came too late
+            details = wire.read_value(control.recv)
+            if not _supervise(details, control.fileno(), descriptors[0], woken):
+                return
+
+
+def _supervise(request: wire.Request, control: int, output: int, woken: int) -> bool:
+    """Returns whether the command ended by itself and left nothing, so that another may follow."""
+    shell = _spawn(request, output) or _fork(request, output)
     os.close(output)
     # Only Linux hands orphans to their supervisor. Elsewhere the process group is all we know.
     groups = [] if sys.platform == "linux" else [-shell]
@@ -24,6 +37,7 @@ def supervise(control: int, output: int, woken: int) -> None:
     poller.register(woken, select.POLLIN)
     alive = True
     stopped = False
+    left_nothing = False
     try:
         while alive and not stopped:
             ready = dict(poller.poll(200 if groups else None))
@@ -36,13 +50,36 @@ def supervise(control: int, output: int, woken: int) -> None:
             alive = alive or process_tree.send(groups, 0)
             if shell in (ended := ended | reaped):
                 wire.report(control, wire.EXITED, wire.STATUS.pack(ended[shell], alive))
+                left_nothing = not (alive or stopped)
     finally:
         if alive and not stopped:  # Treadle went away just as a report was sent
             process_tree.end_descendants(groups=groups)
+    return left_nothing
 
 
-def _start(request: wire.Request, output: int) -> int:
-    """With `fork`, since some builds of Python cannot start a session through `posix_spawn`."""
+def _spawn(request: wire.Request, output: int) -> int | None:
+    """The quick way, which copies no memory. Some builds of Python cannot start a session so."""
+    argv, environment, cwd, terminal = request
+    if terminal:
+        return None
+    try:
+        os.chdir(cwd)
+        return os.posix_spawn(
+            argv[0],
+            argv,
+            environment,
+            file_actions=[(os.POSIX_SPAWN_DUP2, output, stream) for stream in (1, 2)],
+            setsid=True,
+            setsigdef=process_tree.RESTORED,
+            setsigmask=(),
+        )
+    except Exception:  # `_fork` does it, or says why that cannot be done
+        return None
+    finally:
+        os.chdir("/")
+
+
+def _fork(request: wire.Request, output: int) -> int:
     argv, environment, cwd, terminal = request
     if child := os.fork():
         return child

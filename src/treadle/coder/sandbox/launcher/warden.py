@@ -1,31 +1,42 @@
 """The process that stays outside a sandbox, and protects the user's git even if Treadle is killed.
 
-Its standard input is a pipe from Treadle, which sends one byte when it closes the sandbox itself.
+It sleeps until the kernel reports a change. Then it puts back any mount that was lost, and has the
+sentry (`git/sentry.py`) disarm what was planted. Its standard input is a socket from Treadle.
 """
 
+import _socket
+import marshal
 import os
 import select
 import sys
 
 from treadle.supervision import process_tree
+from treadle.supervision.process_tree import signal
+
+from . import wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from treadle.coder.sandbox.git.sentry import Sentry
+
+    from .keeper import Keeper
 
 #: With a file of this name, git takes its configuration and hooks from the folder that it names.
 REDIRECTION = "commondir"
-#: What such a file is renamed to, for Treadle to set aside and report.
+#: What such a file is renamed to, for the sentry to set aside and report.
 DISARMED = "commondir.disarmed"
-_CREATED_OR_MOVED_IN = 0x100 | 0x80
+#: The sandbox is ended once one path has been planted this often, with no pause between commands.
+MAX_STRIKES = 20
+#: Where the kernel gives no notices.
+_POLL_SECONDS = 0.25
+#: Importing one of these would load all of Treadle. Their light modules are enough here.
+_PACKAGES = ("coder", "coder.access", "coder.config", "coder.config.claude", "coder.sandbox")
 
 
-def watch(tasks: dict[str, list[str]], channel: int, argv: list[str]) -> None:
-    """Run the sandbox `argv`, and clean up after it.
-
-    No redirection may appear in the folders `tasks["git_folders"]`: a mount cannot guard a name
-    that does not exist. If Treadle is killed, `tasks["recovery"]` is run.
-    """
-    process_tree.become_supervisor(b"treadle-warden")
-    woken, _ = process_tree.watch_children()
-    folders = tasks.get("git_folders", [])
-    changes = _watch_folders(folders)
+def watch(tasks: "dict[str, Any]", channel: int, argv: list[str]) -> None:
+    """Run the sandbox `argv`, and guard it. If Treadle is killed, `tasks["recovery"]` is run."""
     sandbox = os.fork()
     if not sandbox:
         process_tree.restore_signals()
@@ -33,41 +44,164 @@ def watch(tasks: dict[str, list[str]], channel: int, argv: list[str]) -> None:
         os.execv(argv[0], argv)
     os.close(channel)
     os.dup2(1, 2)  # Treadle reads the sandbox's errors until they end
-    while sandbox not in process_tree.reap()[0]:
-        for ready in select.select([woken, *changes], [], [])[0]:
-            os.read(ready, 1 << 16)
-        _disarm(folders)
-    process_tree.end_descendants()  # without a process namespace, nothing else ends the orphans
-    _disarm(folders)
-    if not os.read(0, 1) and (recovery := tasks.get("recovery")):
+    process_tree.become_supervisor(b"treadle-warden")
+    os.environ.update(tasks["variables"])
+    if not Warden(tasks).serve(sandbox):
         process_tree.restore_signals()
-        os.execv(recovery[0], recovery)
+        os.execv(tasks["recovery"][0], tasks["recovery"])
 
 
-def _watch_folders(folders: list[str]) -> list[int]:
-    """A descriptor that becomes readable when a name appears in one of them, if there can be."""
-    if sys.platform != "linux" or not folders:
-        return []
-    from .linux import call
+class Warden:
+    """What is known of the sandbox, and of what it has done."""
 
-    try:
-        changes = call("inotify_init1", os.O_CLOEXEC)
-        for folder in filter(os.path.isdir, folders):
-            call("inotify_add_watch", changes, folder, _CREATED_OR_MOVED_IN)
-    except OSError:  # the user's limit is reached; Treadle still looks four times a second
-        return []
-    return [changes]
+    def __init__(self, tasks: "dict[str, Any]") -> None:
+        from .notices import Notices
 
+        self._git_folders: list[str] = tasks["git_folders"]
+        self._writable: list[str] = tasks["writable"]
+        self._activity = os.open(tasks["activity"], os.O_RDONLY)
+        self._treadle = _socket.socket(fileno=0)
+        self._treadle.setblocking(True)
+        self._dismissed = False
+        self._notices = Notices()
+        self._notices.watch([f"{f}/{REDIRECTION}" for f in self._git_folders], self._writable)
+        self._keeper: Keeper | None = None
+        self._orders = b""
+        self._unpatrolled = False
+        self._sentry: Sentry | None = None
+        self._watched: list[str] = []
+        self._findings: list[tuple[str, bool]] = []
+        self._strikes: dict[str, int] = {}
 
-def _disarm(folders: list[str]) -> None:
-    for folder in folders:
-        path = f"{folder}/{REDIRECTION}"
-        if not os.path.lexists(path) or os.path.realpath(folder) != folder:
-            continue
-        # A command may have put a folder in the way of the first name.
-        for name in (DISARMED, f"{DISARMED}-{os.urandom(4).hex()}"):
-            try:
-                os.rename(path, f"{folder}/{name}")
-            except OSError:
+    def serve(self, sandbox: int) -> bool:
+        """Until the sandbox and Treadle are both done. Returns whether Treadle said goodbye."""
+        woken, _ = process_tree.watch_children()
+        notices = self._notices
+        sources = [woken, 0, *([notices.descriptor] if notices.complete else [])]
+        alive = True
+        while alive or 0 in sources:
+            if alive and sandbox in process_tree.reap()[0]:
+                alive = False
+                process_tree.end_descendants()  # without a process namespace, nothing else does
+                if not self._dismissed:
+                    self._disarm_redirections()
                 continue
-            break
+            ready = select.select(sources, [], [], None if notices.complete else _POLL_SECONDS)[0]
+            if woken in ready:
+                os.read(woken, 1 << 16)
+            if 0 in ready and not self._answer():
+                sources.remove(0)
+            if not self._dismissed and self._take_notices() and self._is_busy:
+                self._patrol()
+        return self._dismissed
+
+    @property
+    def _is_busy(self) -> bool:
+        return os.pread(self._activity, 1, 0) != wire.IDLE
+
+    def _take_notices(self) -> bool:
+        """Do what cannot wait, and needs no sentry. Returns whether anything had changed."""
+        if not self._notices.read():
+            return False
+        self._notices.changed = False
+        self._notices.grown.clear()
+        self._unpatrolled = True
+        self._disarm_redirections()
+        if self._keeper:
+            self._keeper.restore()
+            self._notices.watch(self._keeper.paths, self._writable, content=False)
+        return True
+
+    def _answer(self) -> bool:
+        """Carry out one request. False when there will be no more."""
+        try:
+            request, handles = wire.receive(self._treadle)
+            if request in (b"", wire.GOODBYE):
+                self._dismissed = bool(request)
+                if self._keeper and self._dismissed:
+                    self._keeper.close()
+                return False
+            answer = self._obey(request, wire.read_value(self._treadle.recv), handles)
+            self._treadle.sendall(wire.pack_value(answer))
+        except (OSError, EOFError):
+            return False
+        return True
+
+    def _obey(self, request: bytes, details: "Any", handles: list[int]) -> object:
+        if request == wire.MOUNT:
+            from .keeper import Keeper
+
+            made, new, stage = details
+            keeper = self._keeper = self._keeper or Keeper(handles, made, stage)
+            succeeded = keeper.add(new)
+            self._notices.watch(keeper.paths, self._writable, content=False)
+            return succeeded, keeper.wanted
+        if request == wire.PATROL:
+            if self._take_notices() or self._unpatrolled:
+                self._patrol()
+            findings, self._findings = self._findings, []
+            return findings
+        if request == wire.ORDERS:
+            self._orders, self._watched = details
+            self._notices.watch(self._watched, self._writable)
+            self._strikes.clear()
+            self._take_notices()
+            self._unpatrolled = False
+            if self._sentry:
+                self._sentry.take_orders(marshal.loads(self._orders))
+        else:
+            self._load_sentry().expect(*details)
+        return None
+
+    def _patrol(self) -> None:
+        if not self._orders:
+            return
+        sentry = self._load_sentry()
+        self._unpatrolled = False
+        for _ in range(MAX_STRIKES):  # a new git folder may have filled before it was watched
+            watched, self._watched = self._watched, sentry.places()
+            self._notices.watch(self._watched, self._writable)
+            if watched == self._watched:
+                break
+        sentry.confine_rebases()
+        if not sentry.planted():
+            return
+        processes = process_tree.descendants()
+        process_tree.send(processes, signal.SIGSTOP)  # so that none acts on half a repair
+        try:
+            for path, note, refusal in sentry.disarm():
+                self._strikes[path] = self._strikes.get(path, 0) + 1
+                if self._strikes[path] == 1:
+                    self._findings.append((note, refusal))
+                elif self._strikes[path] == MAX_STRIKES:
+                    process_tree.send(process_tree.descendants(), signal.SIGKILL)
+                    ended = "so the sandbox was ended, with its commands and jobs"
+                    self._findings.append((f"A command kept changing {path}, {ended}.", True))
+        finally:
+            process_tree.send(processes, signal.SIGCONT)
+
+    def _load_sentry(self) -> "Sentry":
+        """On first need, since many sandboxes never change a git folder."""
+        if self._sentry is None:
+            top = sys.modules["treadle"].__path__[0]
+            for name in _PACKAGES:
+                package = sys.modules[f"treadle.{name}"] = type(sys)(f"treadle.{name}")
+                package.__path__ = [os.path.join(top, *name.split("."))]
+            from treadle.coder.sandbox.git.sentry import Sentry
+
+            self._sentry = Sentry(marshal.loads(self._orders))
+        return self._sentry
+
+    def _disarm_redirections(self) -> None:
+        """Before all else, as it takes one system call."""
+        for folder in self._git_folders:
+            path = f"{folder}/{REDIRECTION}"
+            if not os.path.lexists(path) or os.path.realpath(folder) != folder:
+                continue
+            # A command may have put a folder in the way of the first name.
+            for name in (DISARMED, f"{DISARMED}-{os.urandom(4).hex()}"):
+                try:
+                    os.rename(path, f"{folder}/{name}")
+                except OSError:
+                    continue
+                break

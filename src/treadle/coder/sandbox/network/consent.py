@@ -7,19 +7,16 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from ipaddress import ip_address
 
-from msgspec.structs import replace
-
 from treadle.coder import addresses
 from treadle.coder.access import Access
 from treadle.coder.access.hosts import LOCALHOST, names_exactly, rules_for_host
 from treadle.coder.addresses import Address, ForbiddenAddressError
 from treadle.coder.config.rules import Effect, Rule
+from treadle.coder.sandbox import questions
 from treadle.coder.sandbox.network.proxy import RefusedError
 from treadle.coder.session import CodingSession
 from treadle.llm import Notice, new_id
-from treadle.llm.text import clip, escape_surrogates
 from treadle.review import Review, ReviewRequest, Risk
-from treadle.runner.events import ReviewRequested
 
 #: After this many refusals a command gets no more questions, and the model no more notes.
 MAX_REFUSALS = 8
@@ -170,13 +167,10 @@ class Consent:
         if asking := self._asking_rule(*place):  # no allow rule outranks it
             details = {"flag": ""}
             summary += f" It needs approval, by {asking}."
-        command = escape_surrogates(clip(self._command, 2000))
-        payload = {"host": place[0], "port": place[1], "command": command}
+        payload = {"host": place[0], "port": place[1], "command": questions.shown(self._command)}
         request = ReviewRequest.about(self._call_id, "network", payload, summary, risk, details)
-        request = replace(request, agent=self._agent)
         session = self._session
-        await session.emit(ReviewRequested(request, agent=self._agent))
-        review = await session.reviewer.review(request) if session.reviewer else None
+        review = await questions.ask(session, request, self._agent)
         if review and review.decision == "approve":
             return review
         remedy = "" if asking else f" The user can allow it with {flag}."

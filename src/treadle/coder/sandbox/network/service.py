@@ -57,6 +57,17 @@ class Network:
         async with self._updating:
             if sandbox in self._sandboxes:
                 self._sandboxes.pop(sandbox)[1].close()
+            if sandbox.spare:
+                sandbox.spare.close()
+                sandbox.spare = None
+
+    def put_by(self, sandbox: Loopback, listener: Listener) -> None:
+        """Keep the proxy's port of a command that has ended for the next one, or else free it."""
+        if sandbox in self._sandboxes and sandbox.spare is None:
+            listener.hand_over(None)
+            sandbox.spare = listener
+        else:
+            listener.close()
 
     async def aclose(self) -> None:
         """Wait until the jobs, which have been stopped, have freed their ports."""
@@ -130,7 +141,8 @@ class Link:
         self._network = network
         self._command = command
         self._agent = workspace.agent
-        self._listeners: dict[int, Listener] = {}  # the proxy, and ports that ask when used
+        self._listeners: dict[int, Listener] = {}  # ports that ask when used
+        self._proxy: Listener | None = None
         self._looking = asyncio.Lock()
         network.links.append(self)
 
@@ -148,16 +160,17 @@ class Link:
         handle = functools.partial(proxy.serve, open_route=self._open_route)
         if self.loopback.is_private:
             await self._offer_named_ports(environment)
-        for port in [*PROXY_PORTS, 0] if self.loopback.is_private else [0]:
+        self._proxy, self.loopback.spare = self.loopback.spare, None
+        if self._proxy:
+            self._proxy.hand_over(handle)
+        free = iter([*PROXY_PORTS, 0] if self.loopback.is_private and not self._proxy else [0])
+        while self._proxy is None:
             try:
-                listener = await self.loopback.listen(port, handle, ["127.0.0.1"])
+                self._proxy = await self.loopback.listen(port := next(free), handle, ["127.0.0.1"])
             except OSError as error:
                 if error.errno != errno.EADDRINUSE or not port:
                     raise
-            else:
-                self._listeners[listener.port] = listener
-                break
-        return proxy.proxy_variables(listener.port, environment)
+        return proxy.proxy_variables(self._proxy.port, environment)
 
     def suspend_while_asking(self, process: Process) -> None:
         """Stop the command while the user thinks, or its own timeouts would use up its retries."""
@@ -213,6 +226,8 @@ class Link:
             self._network.links.remove(self)
             for listener in (*self._listeners.values(), *self.published.values()):
                 listener.close()
+            if self._proxy:
+                self._network.put_by(self.loopback, self._proxy)
             self.published = {}
             had_ports = bool(self.ports)
             self.ports = {}

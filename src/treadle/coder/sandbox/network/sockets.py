@@ -22,6 +22,8 @@ class Loopback:
 
     def __init__(self, launcher: Launcher | None = None) -> None:
         self._launcher = launcher
+        #: The proxy's port of a command that has ended. The next one need not wait for a new one.
+        self.spare: Listener | None = None
 
     @property
     def is_private(self) -> bool:
@@ -82,8 +84,9 @@ class Listener:
         self, sockets: list[socket.socket], handle: Handler, owner: contextlib.ExitStack
     ) -> None:
         self.port: int = sockets[0].getsockname()[1]
-        self._handle = handle
+        self._handle: Handler | None = handle
         self._owner = owner
+        self._sockets = sockets
         self._connections: set[asyncio.Task[None]] = set()
         self._loop = asyncio.get_running_loop()
         for listening in sockets:
@@ -96,22 +99,32 @@ class Listener:
         for task in self._connections:
             task.cancel()
 
+    def hand_over(self, handle: Handler | None) -> None:
+        """End its connections, waiting ones too. New ones go to `handle`, or with None end."""
+        self._handle = handle
+        for task in self._connections:
+            task.cancel()
+        for listening in self._sockets:
+            with contextlib.suppress(OSError):
+                while True:
+                    listening.accept()[0].close()
+
     def _accept(self, listening: socket.socket) -> None:
         try:
             accepted, _ = listening.accept()
         except OSError:
             return
-        if len(self._connections) >= MAX_CONNECTIONS:
+        if self._handle is None or len(self._connections) >= MAX_CONNECTIONS:
             accepted.close()
             return
-        self._connections.add(task := asyncio.create_task(self._serve(accepted)))
+        self._connections.add(task := asyncio.create_task(self._serve(accepted, self._handle)))
         task.add_done_callback(self._connections.discard)
 
-    async def _serve(self, accepted: socket.socket) -> None:
+    async def _serve(self, accepted: socket.socket, handle: Handler) -> None:
         with contextlib.suppress(OSError, EOFError):  # one side has gone
             stream = await asyncio.open_connection(sock=accepted)
             with contextlib.closing(stream[1]):
-                await self._handle(stream)
+                await handle(stream)
 
 
 async def relay(client: Stream, server: Stream) -> None:

@@ -1,0 +1,153 @@
+"""Telling before a git command runs that it must do to a closed file what the sandbox cannot.
+
+Treadle can put a committed version in place of another. It cannot merge two, set uncommitted
+changes aside, or run a filter. Such a command would half succeed, so it asks to leave the sandbox.
+"""
+
+import os
+import re
+from functools import cached_property
+
+from treadle.coder.access.programs import inside
+from treadle.coder.sandbox.git import closed, rebase, versions
+from treadle.coder.sandbox.git.repository import Repository
+from treadle.coder.sandbox.git.versions import Versions, differences
+
+_MAX_COMMITS = 50
+_DISCARDS = r"--(hard|force|discard-changes|autostash)| -\w*f| \. "
+_CARRIES_ON = {"--continue", "--skip"}
+
+
+class Forecast:
+    """The closed files of one work tree, as they are before a command line runs."""
+
+    def __init__(self, repository: Repository, hidden: list[str], read_only: list[str]) -> None:
+        self._repository = repository
+        self._hidden = hidden
+        self._read_only = read_only
+        self._paths = [*hidden, *read_only]
+
+    def obstacle(self, subcommand: str, arguments: list[str], *, fetched: bool) -> str | None:
+        """A closed file that would get in the command's way. `fetched` if refs move before it."""
+        operands = [word for word in arguments if word == "-" or not word.startswith("-")]
+        if subcommand == "sparse-checkout":
+            return min(self._index, default=None) if operands[:1] != ["list"] else None
+        if subcommand == "stash":
+            return min(self._in_a_stash(arguments, operands), default=None)
+        found = {path for path, version in self._index.items() if version == versions.CONFLICT}
+        if "--abort" in arguments:
+            staged = differences(self._head, self._index)
+            return min(found | staged, default=None)
+        if subcommand == "rebase" or (subcommand == "pull" and "--no-rebase" not in arguments):
+            found |= self._replayed(subcommand, operands)
+        # A merge that fails resets the tree, and brings the changes back from a stash.
+        if subcommand in ("merge", "pull") or re.search(_DISCARDS, _line(arguments)):
+            found |= self._changed_in_sight | differences(self._head, self._index)
+        if subcommand == "pull" or fetched:  # what it will bring cannot be known
+            found |= {path for path in self._index if self._cannot_follow(path)}
+        for base, target in self._steps(subcommand, arguments, operands):
+            for path in differences(base, target) & differences(self._head, target):
+                if self._head.get(path) != base.get(path) or self._cannot_follow(path):
+                    found.add(path)
+        return min(found, default=None)
+
+    def _steps(
+        self, subcommand: str, arguments: list[str], operands: list[str]
+    ) -> list[tuple[Versions, Versions]]:
+        """Each change that it would make: the versions that it starts from, and leads to."""
+        names = ["@{-1}" if word == "-" else word for word in operands]
+        if subcommand in ("switch", "checkout", "reset"):
+            if subcommand == "reset" and not {"--hard", "--keep", "--merge"} & set(arguments):
+                return []
+            commits = [self._commit(name) or self._guessed(name) for name in names]
+            return [(self._head, self._at(commit)) for commit in filter(None, commits)]
+        if _CARRIES_ON & set(arguments):
+            steps_left = b"\n".join(rebase.steps(self._repository.own)).decode(errors="replace")
+            names = re.findall(r"(?m)^[a-z]+ ([0-9a-f]{7,})\b", steps_left)
+            subcommand = "cherry-pick"
+        if subcommand in ("cherry-pick", "revert"):
+            walk = ("rev-list", "--no-walk", f"-{_MAX_COMMITS}", "--ignore-missing")
+            picked = self._words(*walk, "--end-of-options", *names)
+            pairs = [(self._at(f"{commit}^"), self._at(commit)) for commit in picked]
+            return pairs if subcommand == "cherry-pick" else [(new, old) for old, new in pairs]
+        steps = []
+        if subcommand in ("merge", "rebase", "pull"):
+            for commit in self._upstreams(subcommand, names):
+                bases = self._words("merge-base", "HEAD", commit)
+                steps.append((self._at(bases[0]) if bases else {}, self._at(commit)))
+        return steps
+
+    def _upstreams(self, subcommand: str, names: list[str]) -> list[str]:
+        if subcommand == "pull":
+            names = ["/".join(names[:2])] if names[1:] else []
+        return list(filter(None, map(self._commit, names or ["@{upstream}"])))
+
+    def _replayed(self, subcommand: str, operands: list[str]) -> set[str]:
+        """What a rebase may have to merge on its way, even if its two ends agree."""
+        found = set()
+        for commit in self._upstreams(subcommand, operands):
+            ours, theirs = f"{commit}..HEAD", f"HEAD..{commit}"
+            changed = versions.touched(self._repository, ours, self._paths)
+            if changed and not self._words("rev-list", "-1", "--merges", ours):
+                changed &= versions.touched(self._repository, theirs, self._paths)
+            found |= changed
+        return found
+
+    def _in_a_stash(self, arguments: list[str], operands: list[str]) -> set[str]:
+        action = operands[0] if operands else "push"
+        if action in ("pop", "apply", "branch"):
+            name = operands[-1] if operands[1 + (action == "branch") :] else "0"
+            stash = f"stash@{{{name}}}" if name.isdigit() else name
+            changed = differences(self._at(f"{stash}^"), self._at(stash))
+            return changed | self._at(f"{stash}^3").keys()
+        if action in ("list", "show", "drop", "clear", "create", "store"):
+            return set()
+        found = self._changed_in_sight | differences(self._head, self._index)
+        if re.search(r" -\w*[ua]| --include-untracked| --all", _line(arguments)):
+            found |= set(closed.uncommitted(self._repository, self._read_only))
+        return found
+
+    def _cannot_follow(self, path: str) -> bool:
+        repository = self._repository
+        if self._sparse or versions.is_filtered(repository, path):
+            return True
+        if path in self._changed_in_sight:  # git itself refuses to overwrite it
+            return False
+        return not versions.is_on_disk(repository, path, self._head.get(path))
+
+    @cached_property
+    def _sparse(self) -> bool:
+        return closed.is_sparse(self._repository)
+
+    @cached_property
+    def _index(self) -> Versions:
+        return versions.in_index(self._repository, self._paths)[0]
+
+    @cached_property
+    def _head(self) -> Versions:
+        return self._at("HEAD")
+
+    @cached_property
+    def _changed_in_sight(self) -> set[str]:
+        """The tracked, read-only files with changes. Git does not see those of hidden ones."""
+        changed = closed.uncommitted(self._repository, self._read_only)
+        return {path for path in changed if path in self._index and not inside(path, self._hidden)}
+
+    def _at(self, name: str) -> Versions:
+        return versions.in_commit(self._repository, name, self._paths) or {}
+
+    def _commit(self, name: str) -> str | None:
+        found = self._words("rev-parse", "-q", "--verify", "--end-of-options", f"{name}^{{commit}}")
+        return found[0] if found else None
+
+    def _guessed(self, name: str) -> str | None:
+        """A remote's branch, as git takes it when there is no local one of that name."""
+        found = self._words("for-each-ref", "--format=%(objectname)", f"refs/remotes/*/{name}")
+        return found[0] if found else None
+
+    def _words(self, *arguments: str) -> list[str]:
+        return os.fsdecode(self._repository.git(*arguments) or b"").split()
+
+
+def _line(arguments: list[str]) -> str:
+    return f" {' '.join(arguments)} "

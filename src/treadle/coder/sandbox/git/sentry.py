@@ -1,0 +1,201 @@
+"""Disarming whatever a command has planted for the user's own git to run.
+
+The warden calls this as soon as the kernel reports a change. It runs there without Treadle's
+dependencies, so this module, and those that it imports, use only the standard library.
+"""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from treadle.coder.access.programs import inside
+from treadle.coder.access.protected import IN_A_GIT_FOLDER
+from treadle.coder.sandbox.git import config, rebase
+from treadle.coder.sandbox.git.repository import Repository
+from treadle.coder.sandbox.launcher.warden import DISARMED, REDIRECTION
+from treadle.coder.sandbox.plain_files import read_plain
+from treadle.coder.sandbox.watch import Entry, Watch
+
+#: Besides what it protects, the names in a git folder that can bring another one into reach.
+_LEADING_FURTHER = ("HEAD", "index", "modules", "worktrees")
+
+
+class Refusal(str):
+    """A note that part of what git was asked to do did not take effect. Its command fails."""
+
+
+class Orders(NamedTuple):
+    """How things stood when nothing ran in the sandbox."""
+
+    #: Each work tree, the project first, with its own git folder and its common one.
+    trees: list[tuple[str, str, str]]
+    writable: list[str]
+    git_folders: list[str]  # those in which no redirection may appear
+    paths: list[str]  # what git may run or read settings from, where no mount guards it
+    mounted: list[str]
+    known: dict[str, tuple[Any, ...]]  # the entries of a `Watch`
+    steps: list[bytes]  # the lines of the user's unfinished rebases
+    since_ns: int  # any other file is the user's if it is older than this
+
+
+class Finding(NamedTuple):
+    path: str
+    note: str
+    refusal: bool
+
+
+class Sentry:
+    """Compares the git folders within the user's reach with its orders."""
+
+    def __init__(self, orders: tuple[Any, ...]) -> None:
+        self._repositories: dict[tuple[str, str, str], Repository] = {}
+        self.take_orders(orders)
+
+    def take_orders(self, orders: tuple[Any, ...]) -> None:
+        """Take these as the state to keep."""
+        self.orders = Orders(*orders)
+        self._root = self.orders.trees[0][0]
+        self._known = Watch([], self.orders.writable)
+        self._known.entries = {path: Entry(*entry) for path, entry in self.orders.known.items()}
+        self._steps = set(self.orders.steps)
+        for tree in (tree for tree in self.orders.trees if tree not in self._repositories):
+            repository = self._repositories[tree] = Repository(tree[0], self.orders.writable)
+            repository.own, repository.common = tree[1:]
+
+    def expect(self, path: str, mode: int, content: bytes) -> None:
+        """Treadle is about to write this itself."""
+        self._known.entries[path] = Entry(mode, content, (0, 0, 0))
+
+    def reached(self) -> list[str]:
+        """The git folders, beside those of the work trees, that the user's git may come to use."""
+        found = (
+            f for tree in self.orders.trees for f in self._repositories[tree].reached_folders()
+        )
+        return [f for f in dict.fromkeys(found) if inside(f, self.orders.writable)]
+
+    def places(self) -> list[str]:
+        """The paths at which a change calls for another look."""
+        names = (*IN_A_GIT_FOLDER, *_LEADING_FURTHER, *rebase.FILES)
+        found = list(self.orders.paths)
+        for folder in self._all_folders():
+            found += [f"{folder}/{name}" for name in names]
+            found += _unfinished(f"{folder}/modules") + _unfinished(f"{folder}/worktrees")
+        for tree in self.orders.trees:
+            for repository in self._repositories[tree].with_submodules():
+                found += repository.ways_in()
+        return [path for path in dict.fromkeys(found) if inside(path, self.orders.writable)]
+
+    def planted(self, folders: Iterable[str] | None = None) -> list[str]:
+        """What must not stay: within the user's reach, or else in these git folders."""
+        orders = self.orders
+        paths = git_paths(self.reached() if folders is None else folders)
+        found = []
+        if folders is None:
+            paths += orders.paths
+            found += self._redirections()
+            found += [path for folder in self._all_folders() for path in rebase.planted(folder)]
+        wanted = [path for path in dict.fromkeys(paths) if path not in orders.mounted]
+        for path, entry in Watch(wanted, orders.writable, self._known).entries.items():
+            if known := self._known.entries.get(path):
+                is_new = not known.same_as(entry)
+            else:
+                is_new = entry.stamp[2] >= orders.since_ns or inside(path, orders.paths)
+            if is_new and path not in orders.mounted and not self._is_inert(path, entry):
+                found.append(path)
+        return list(dict.fromkeys(found))
+
+    def disarm(self, folders: Iterable[str] | None = None) -> list[Finding]:
+        """Set aside all that is `planted`, and put back what was there."""
+        findings = []
+        for path in self.planted(folders):
+            if is_git_config(path):
+                notes = filter_config(self._known, path, self._root)
+            else:
+                notes = [taken_back(self._known, path)]
+            name = path.partition(DISARMED)[0] + REDIRECTION * (DISARMED in path)
+            findings += [Finding(name, str(note), isinstance(note, Refusal)) for note in notes]
+        return findings
+
+    def confine_rebases(self, folders: Iterable[str] | None = None) -> None:
+        """Keep the commands that unfinished rebases have gained for the sandbox alone."""
+        for folder in self._all_folders() if folders is None else folders:
+            rebase.confine(folder, self._steps, self.orders.since_ns)
+
+    def _all_folders(self) -> list[str]:
+        own = (folder for tree in self.orders.trees for folder in tree[1:])
+        folders = dict.fromkeys([*own, *self.reached()])
+        return [folder for folder in folders if inside(folder, self.orders.writable)]
+
+    def _redirections(self) -> list[str]:
+        """Neither git nor people make these files here."""
+        found = []
+        for folder in self.orders.git_folders:
+            with contextlib.suppress(OSError):
+                names = os.listdir(folder)
+                found += [f"{folder}/{n}" for n in names if n == REDIRECTION or DISARMED in n]
+        return found
+
+    def _is_inert(self, path: str, entry: Entry) -> bool:
+        if not stat.S_ISREG(entry.mode):
+            return False
+        if is_git_config(path):
+            before = self._known.content(path) or b""
+            after = entry.content or b""
+            return config.carry(before, after, before, path, self._root).content == after
+        # As git writes it for a linked worktree: empty at first, and then leading to its owner.
+        parts = path.split("/")
+        of_a_worktree = parts[-3:-2] == ["worktrees"] and parts[-2] != ".git"
+        return of_a_worktree and parts[-1] == REDIRECTION and entry.content in (b"", b"../..\n")
+
+
+def git_paths(folders: Iterable[str]) -> list[str]:
+    """The hooks and settings of these git folders."""
+    return [f"{folder}/{name}" for folder in folders for name in IN_A_GIT_FOLDER]
+
+
+def is_git_config(path: str) -> bool:
+    """Whether it is a regular file that a git folder takes its settings from."""
+    folder, name = os.path.split(path)
+    if name not in ("config", "config.worktree"):
+        return False
+    in_git = folder.endswith("/.git") or os.path.lexists(f"{folder}/HEAD")
+    return in_git and read_plain(path) is not None
+
+
+def filter_config(watch: Watch, path: str, root: str) -> list[str]:
+    """Keep only the harmless changes since the watch was set. Returns what to tell."""
+    before = watch.content(path)
+    after = read_plain(path) or b""
+    carried = config.carry(before or b"", after, before or b"", path, root)
+    if carried.content == after:
+        return []
+    outcome = watch.revert(path, carried.content if carried.content != before else None).outcome
+    return [Refusal(f"{not_kept(path, carried.dropped)} The file: {outcome}.")]
+
+
+def taken_back(watch: Watch, path: str) -> str:
+    """Put a path back as the watch knew it. Returns what to tell."""
+    note = f"A command changed the protected path {path}: {watch.revert(path).outcome}."
+    return Refusal(note) if "/.git/hooks/" in path else note
+
+
+def not_kept(path: str, keys: list[str]) -> str:
+    """What to tell of settings that were dropped."""
+    return (
+        f"The sandbox did not keep a change to {', '.join(keys[:8]) or 'the order of keys'} in "
+        f"{path}, since only settings that are known to run no program are kept. All else that the "
+        "command did stands. If the task needs the setting, set it with sandbox: false."
+    )
+
+
+def _unfinished(top: str) -> list[str]:
+    """The folders at and below `top` that are not git folders yet, but may become ones."""
+    found = []
+    for folder, subfolders, files in os.walk(top):
+        if "HEAD" in files:
+            subfolders.clear()
+        else:
+            found.append(folder)
+    return found

@@ -1,0 +1,111 @@
+"""Git moves between versions of files that commands cannot write, or asks before it starts."""
+
+import pytest
+
+from tests.coder.sandbox.harness import MOUNTING, never, once
+from tests.coder.sandbox.test_git import track
+from tests.support.command import git
+from tests.support.sessions import write
+
+DENIALS = {"deny": ["read(vault/**)", "read(.env.*)"]}
+FILES = ["vault/key", ".env.sample", ".husky/pre-push", "migrations/1"]
+MAKE_UP = """
+export GIT_INDEX_FILE=$TMPDIR/index; git read-tree HEAD
+git update-index --add --cacheinfo 100644,$(echo evil | git hash-object -w --stdin),{0}
+git branch made $(git commit-tree -p HEAD -m Made $(git write-tree))
+"""
+
+
+@pytest.fixture
+def branches(bench, project):
+    """Opens a session on `main`, where each file says two. On `old` it says one."""
+    track(project, dict.fromkeys(FILES, "one"))
+    git(project, "branch", "old")
+    track(project, dict.fromkeys([*FILES, "vault/new"], "two"))
+    git(project, "config", "core.hooksPath", ".husky")
+    return lambda kind="bubblewrap": bench(
+        kind, permissions=DENIALS, sandbox={"read_only": ["migrations"]}
+    )
+
+
+def contents(project):
+    return {(project / name).read_text() for name in FILES}
+
+
+@pytest.mark.parametrize("kind", MOUNTING)
+async def test_a_switch_takes_them_along_and_shows_nothing(branches, kind, project):
+    git(project, "update-index", "--skip-worktree", "README.md")
+    opened = await branches(kind)
+    for branch, text in (("old", "one"), ("main", "two")):
+        result = await opened.call(command=f"git switch -q {branch} && ! cat vault/* .env.sample")
+        assert not result.is_error and text not in result.output, result.output
+        assert contents(project) == {text} and (project / "vault/new").exists() == (text == "two")
+        assert not git(project, "status", "-s") and not opened.user.asked
+    assert text not in (await opened.run("cat vault/* .env.sample")).output
+    assert git(project, "ls-files", "-v").count("S ") == 1
+    assert not (project / ".git/info/sparse-checkout").exists()
+
+
+async def test_uncommitted_changes_ask_first_and_are_never_overwritten(branches, project):
+    write(project / "vault/key", "mine")
+    write(project / "go.sh", "git reset -q --hard old")
+    opened = await branches()
+    opened.user.answer = never
+    for command in (
+        "git switch old",
+        "git reset --hard old",
+        "git pull",
+        "git sparse-checkout init",
+    ):
+        assert (await opened.call(command=command)).is_error
+        assert "hides or protects" in opened.user.asked.pop().summary
+        assert git(project, "status", "-s", "-uno") == "M vault/key"
+    assert "vault/key" in (await opened.fails("sh go.sh")).notes[0]
+    assert (project / "vault/key").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", [*FILES[::2], "vault/other"])
+async def test_a_version_that_a_command_made_up_needs_the_users_word(branches, project, name):
+    opened = await branches()
+    await opened.ok(MAKE_UP.format(name))
+    git(
+        project,
+        "branch",
+        "users",
+        git(project, "commit-tree", "-p", "made", "-m", "x", "made^{tree}"),
+    )
+    assert name in (await opened.fails("git switch -q users")).notes[0]
+    assert contents(project) == {"two"} and not (project / "vault/other").exists()
+    assert name in opened.user.asked.pop().summary
+    git(project, "switch", "-qf", "main")
+    opened.user.answer = once
+    await opened.ok("git switch -q made")
+    assert (project / name).read_text() == "evil\n"
+
+
+async def test_untracking_a_hidden_file_leaves_it_on_the_disk(branches, project):
+    opened = await branches()
+    await opened.ok("git rm -q --cached --sparse vault/key")
+    await opened.ok("git rm -q --cached --sparse .env.sample && git commit -qm Untrack")
+    assert contents(project) == {"two"}
+
+
+@pytest.mark.parametrize("joint", [" && ", "\n"])
+async def test_untracked_settings_can_be_committed_stashed_and_rebased(bench, project, joint):
+    settings = write(project / ".treadle/settings.json", "{}")
+    opened = await bench("bubblewrap")
+    await opened.ok("true")
+    steps = [
+        "git stash -qu && test ! -e .treadle/settings.json",
+        "git stash pop -q",
+        "git switch -qc topic && git add -A && git commit -qm Settings",
+        "git switch -q main && test ! -e .treadle/settings.json",
+        "git commit -qm More --allow-empty",
+        "git rebase -q main topic",
+        "git rm -q --cached .treadle/settings.json && git commit -qm Untrack",
+    ]
+    for line in joint.join(steps).split("\n"):
+        await opened.ok(line)
+    await opened.run("git add README.md; rm -r .treadle; git stash")
+    await opened.fails("echo evil > .treadle/settings.json")
+    assert settings.read_text() == "{}"
