@@ -13,6 +13,7 @@ from treadle.tools import RunContext, Tool, ToolOutput
 
 REMEMBERED = 16  # calls, and so the longest circle that is noticed
 _TIMED_LINES = 8  # a command's last lines often say how long it took
+_DURATION = re.compile(r"\d+\.\d+ ?m?s\b")
 
 
 def is_waiting(call: ToolUse) -> bool:
@@ -106,12 +107,8 @@ def _fingerprint(call: ToolUse, output: ToolOutput) -> str:
     if len(tail) < _TIMED_LINES:
         tail = [head, *tail]
         head = ""
-    untimed = [_without_durations(line) if len(line) < 200 else line for line in tail]
+    untimed = [_DURATION.sub("", line) if len(line) < 200 else line for line in tail]
     images = [image.data for image in output.images]
     arguments = sorted(call.input.items())
     whole = to_json([call.name, arguments, call.malformed, head, untimed, images])
     return f"{zlib.crc32(whole):x}"
-
-
-def _without_durations(line: str) -> str:
-    return re.sub(r"\d+\.\d+ ?m?s\b", "", line) if "." in line else line

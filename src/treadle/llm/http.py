@@ -53,6 +53,11 @@ class Response:
         )
 
     @property
+    def has_arrived(self) -> bool:
+        """Whether all of the body is here, so that reading on will not wait."""
+        return self._head.complete
+
+    @property
     def headers(self) -> dict[str, str]:
         """By their names in lower case."""
         return {k.decode("latin-1"): v.decode("latin-1") for k, v in self._head.headers.items()}

@@ -15,8 +15,10 @@ async def run_in_own_task(work: Coroutine[Any, Any, None]) -> None:
     cancelled it has `GRACE_SECONDS` to clean up, and is then left behind.
     """
     task = asyncio.create_task(work)
+    ended = asyncio.Event()
+    task.add_done_callback(lambda _: ended.set())
     try:
-        await asyncio.wait([task])
+        await ended.wait()
     except asyncio.CancelledError:
         deadline = (clock := asyncio.get_running_loop().time)() + GRACE_SECONDS
         while clock() < deadline and task.cancel():

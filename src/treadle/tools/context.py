@@ -1,6 +1,5 @@
 """What tools and seams may know of the run that calls them."""
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self
 
@@ -93,7 +92,8 @@ class RunContext(Generic[Deps]):
 
     def for_call(self, call: ToolUse, tool: "Tool | None") -> Self:
         """A copy for one call, with its own `scratch`."""
-        ctx = copy.copy(self)
+        ctx = object.__new__(type(self))  # as `copy.copy` would, in a fraction of its time
+        vars(ctx).update(vars(self))
         ctx.call = call
         ctx.tool = tool
         ctx.scratch = {}

@@ -6,6 +6,7 @@ import functools
 import inspect
 import logging
 import os
+import stat
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict
@@ -89,10 +90,11 @@ class Files:
         if min(offset, limit, column) < 0:
             raise ToolError("offset, limit and column count from 1, and cannot be negative.")
         target = self._readable(path, ctx.deps)
-        small = os.path.isfile(target) and 0 < os.path.getsize(target) < SMALL_RESULT_BYTES
+        info = paths.status(target, ctx.deps)
+        small = stat.S_ISREG(info.st_mode) and 0 < info.st_size < SMALL_RESULT_BYTES
         room = MAX_PAGE_BYTES if small else await result_limit(ctx, MAX_PAGE_BYTES)
         window = Window(offset or 1, limit or MAX_LINES, column or 1, room)
-        if os.path.isdir(target):
+        if stat.S_ISDIR(info.st_mode):
             from treadle.coder.files.other_reads import read_folder
 
             readable = functools.partial(self._access.readable, workspace=ctx.deps)

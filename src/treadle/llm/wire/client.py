@@ -176,8 +176,9 @@ class Client:
                         await emit(event)
                     events.clear()
                     if draft.ended:
-                        watch.expire_in(DRAIN_SECONDS)
                         break
+                if draft.ended and not reply.has_arrived:
+                    watch.expire_in(DRAIN_SECONDS)
                 watch.heard(progress)
             for payload in () if draft.ended else frames.close():
                 _take(draft, payload)
