@@ -187,7 +187,8 @@ class Undo(Guardrail):
             return self._recorded(targets)
         command = "\n".join(tool.subjects(call.input)) if tool and tool.kind == "execute" else ""
         cwd = call.input.get("cwd")
-        return self._recorded((), command, ctx.deps.resolve(cwd if isinstance(cwd, str) else "."))
+        folder = ctx.deps.resolve(cwd) if isinstance(cwd, str) else ctx.deps.cwd
+        return self._recorded((), command, folder)
 
     async def wrap_turn(self, turn: Turn, proceed: Proceed) -> Result[Any]:
         """Give each turn a record of its own."""
