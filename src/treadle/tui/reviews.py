@@ -156,7 +156,7 @@ def _choices(request: ReviewRequest) -> list[Choice]:
         choices.append(Choice("session", "Allow for this session"))
     if rule := request.details.get("rule"):
         choices.append(Choice("always", "Always allow here", f"saves {escape_controls(rule)}"))
-    if not is_network:  # there the command is running already
+    if not is_network and request.action != "checkout":  # there the command has started already
         choices.append(Choice("edit", "Edit first"))
     return [*choices, Choice("deny", "Deny, with a reason")]
 

@@ -164,6 +164,29 @@ async def test_an_answer_covers_a_stand_in_address_but_no_private_one(
     opened.user.answer = once
     await opened.ok(BOTH)
     assert len(opened.user.asked) == questions
+    assert "198.18.0.0/15 or a documentation range" in opened.user.asked[0].summary
+
+
+async def test_a_broad_rule_opens_no_stand_in_address_but_one_answer_opens_all(
+    bench, internet, resolver
+):
+    resolver.known = {"site.test": ["203.0.113.5"], "other.test": ["203.0.113.6"]}
+    opened = await bench("bubblewrap", permissions={"allow": ["network"]})
+    await opened.fails(BOTH)
+    assert not internet.seen
+    opened.user.asked.clear()
+    opened.user.answer = once
+    await opened.ok(BOTH)
+    assert len(opened.user.asked) == 1
+
+
+async def test_always_for_public_hosts_does_not_save_a_private_one(bench, internet, resolver):
+    resolver.known = {"other.test": ["10.0.0.5"]}
+    opened = await bench("bubblewrap")
+    opened.user.answer = lambda request: request.approve(always=request.risk != "high")
+    await opened.ok(BOTH)
+    await opened.ok(BOTH)
+    assert [q.payload["host"] for q in opened.user.asked] == ["site.test", *["other.test"] * 2]
 
 
 async def test_the_users_proxy_gets_its_password_and_the_command_does_not(

@@ -36,8 +36,12 @@ _BASE = """\
 (allow system-socket (socket-domain AF_UNIX))"""
 
 #: Apple's `mktemp` and `xcrun` write in the user's temporary folder, whatever $TMPDIR says.
+#: `mktemp -t NAME` adds a dot and eight or ten random characters.
 _APPLE_TEMPORARY = r"""(allow file-write*
-  (regex #"^/private/var/folders/[^/]+/[^/]+/T/(tmp\.|xcrun_db)"))"""
+  (regex #"^/private/var/folders/[^/]+/[^/]+/T/(tmp\.|xcrun_db)")
+  (regex #"^/private/var/folders/[^/]+/[^/]+/T/[^/.]+\.XXXXXXXX(XX)?(/|$)"))""".replace(
+    "X", "[a-zA-Z0-9]"
+)
 
 #: Checking a server's certificate. The keychains' files stay unreadable.
 _CERTIFICATES = """\

@@ -173,7 +173,7 @@ class Warden:
                 self._strikes[path] = self._strikes.get(path, 0) + 1
                 if self._strikes[path] == 1:
                     self._findings.append((note, refusal))
-                elif self._strikes[path] == MAX_STRIKES:
+                elif self._strikes[path] == MAX_STRIKES and processes:
                     process_tree.send(process_tree.descendants(), signal.SIGKILL)
                     ended = "so the sandbox was ended, with its commands and jobs"
                     self._findings.append((f"A command kept changing {path}, {ended}.", True))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import shlex
 import time
+import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from ipaddress import ip_address
 
@@ -77,7 +78,8 @@ class Consent:
         found = await self._look_up(host, port)
         if not addresses.all_public(found):
             await self._allow_private(host, port, found)
-        await self._keep(host, port)
+        if host not in self._approved_private:  # that answer says itself how long it lasts
+            await self._keep(host, port)
         return found
 
     async def allow_local_port(self, port: int) -> None:
@@ -96,12 +98,7 @@ class Consent:
             by_grant = self._grant is not None and not self._asking_rule(host, port)
             return self._by_rules(host, port) or by_grant
 
-        summary = f"The command wants to reach {host}, port {port}. It stays in the sandbox, and "
-        summary += "can then reach any other public host that it needs"
-        proxied = addresses.users_proxy("https", host, []) or addresses.users_proxy(
-            "http", host, []
-        )
-        summary += ", or that only your proxy can find." if proxied else "."
+        summary = _first_question(host, port)
         await self._require(host, (host, port), settled, summary, self._approved)
 
     async def _allow_private(self, host: str, port: int, found: list[Address]) -> None:
@@ -109,14 +106,19 @@ class Consent:
         proxied = any(addresses.users_proxy(s, f"{host}:{port}", found) for s in ("http", "https"))
         if not found and (self._grant or not proxied):
             return  # the question said so, or there is nothing to connect to
-        if self._grant and addresses.all_stand_ins(found) and not self._is_literal(host):
-            return
+        stands_in = addresses.all_stand_ins(found) and not self._is_literal(host)
 
         def settled() -> bool:
+            if stands_in and self._grant:
+                return True
             allowing = self._rules(host, port, "allow")
             named = self._network() or any(names_exactly(rule, host) for rule in allowing)
             return self._by_rules(host, port) and bool(named)
 
+        if stands_in:  # a broad rule does not open it, but one answer is enough for all such hosts
+            summary = _first_question(host, port)
+            await self._require(host, (host, port), settled, summary, self._approved)
+            return
         where = f"at the private address {found[0]}" if found else "known only to your proxy"
         summary = f"The command wants to reach {host}, port {port}, which is {where}."
         await self._require(host, (host, port), settled, summary, self._approved_private)
@@ -235,6 +237,18 @@ class Consent:
         with contextlib.suppress(ValueError):
             return bool(ip_address(host))
         return False
+
+
+def _first_question(host: str, port: int) -> str:
+    """It says all that a yes opens, since no name is looked up before the answer."""
+    proxied = urllib.request.getproxies_environment().keys() & {"http", "https", "all"}
+    return (
+        f"The command wants to reach {host}, port {port}. It stays in the sandbox, and can then "
+        "reach any other public host that it needs, "
+        + ("any that only your proxy can find, " if proxied else "")
+        + "and any name that leads to 198.18.0.0/15 or a documentation range, as all do behind an "
+        "intercepting proxy."
+    )
 
 
 def _rule_text(pattern: str, host: str) -> str:
