@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-import urllib.request
 from collections.abc import Awaitable, Callable, Sequence
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
@@ -56,6 +55,8 @@ def all_stand_ins(addresses: Sequence[Address]) -> bool:
 
 def users_proxy(scheme: str, authority: str, addresses: Sequence[Address]) -> str | None:
     """The URL of the proxy that the environment names for this `HOST[:PORT]`, if any."""
+    import urllib.request
+
     proxies = urllib.request.getproxies_environment()
     proxy = proxies.get(scheme) or proxies.get("all")
     local = any(address.is_loopback for address in addresses)

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from treadle.coder.access.programs import find_program
+from treadle.programs import find_program
 
 #: A key, in lower case but for its subsection, and its value. A bare key has none.
 Entry = tuple[str, str | None]

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.coder.access.credentials import credential_paths, shows_a_process
 from treadle.coder.access.patterns import PathPattern, within, within_any
 from treadle.coder.config import Settings
 from treadle.coder.config.rules import Effect, Rule, parse_rule
@@ -239,6 +238,8 @@ class Access:
     @cached_property
     def secret_places(self) -> list[str]:
         """Where credentials and transcripts are kept, existing or not."""
+        from treadle.coder.access.credentials import credential_paths
+
         # Transcripts, prompts and output hold whatever was read or typed, in any project.
         own = ("sessions", "history", "output")
         return [*credential_paths(), *(os.path.realpath(data_dir() / name) for name in own)]
@@ -250,6 +251,10 @@ class Access:
     def _is_credential(self, path: str) -> bool:
         if within_any(path, self._credentials):
             return not any(within(path, folder) for folder in self._granted)
+        if not path.startswith("/proc"):
+            return False
+        from treadle.coder.access.credentials import shows_a_process
+
         return shows_a_process(path)
 
     def _around_grants(self, place: str) -> Iterator[str]:

@@ -9,8 +9,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.coder.access.programs import program_in
 from treadle.coder.config.sections.lsp import LspServerSettings, LspSettings
+from treadle.programs import program_in
 
 
 class Spec(Struct, frozen=True):

@@ -15,7 +15,6 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from treadle.coder.access import Access
-from treadle.coder.access.programs import inside
 from treadle.coder.access.protected import agent_settings
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox.git.closed import share_out
@@ -23,6 +22,7 @@ from treadle.coder.sandbox.git.forecast import Forecast
 from treadle.coder.sandbox.git.lines import MOVING
 from treadle.coder.sandbox.git.repository import Repository, local_path
 from treadle.guardrails.shell_parse import Command, Script
+from treadle.programs import inside
 
 #: What each program needs, and the first arguments with which it needs nothing.
 _PROGRAMS = {

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from treadle.coder.access.programs import find_program
 from treadle.coder.places import project_root
 from treadle.errors import ConfigError, TreadleError
+from treadle.programs import find_program
 
 GIT_SECONDS = 600
 MAX_FILES = 100_000

@@ -9,13 +9,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.coder.access.programs import find_program, inside
 from treadle.coder.places import data_dir
 from treadle.coder.sandbox import caches, layout
 from treadle.coder.sandbox.policy import Policy
 from treadle.coder.sandbox.process import LaunchError, launcher_argv
 from treadle.coder.sandbox.seatbelt import seatbelt_argv
 from treadle.coder.sandbox.temp_folder import TempFolder
+from treadle.programs import find_program, inside
 
 
 class Backend(Struct, frozen=True):

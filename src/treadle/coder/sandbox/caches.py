@@ -11,9 +11,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from treadle.coder.access.programs import find_program, inside
 from treadle.coder.sandbox.policy import Policy
 from treadle.coder.sandbox.temp_folder import TempFolder
+from treadle.programs import find_program, inside
 
 #: The variables that move the main caches, and their usual places under the home directory.
 _MAIN = {

@@ -3,9 +3,9 @@
 import os
 import re
 
-from treadle.coder.access.programs import inside
 from treadle.coder.sandbox.backends import Backend
 from treadle.coder.sandbox.policy import Policy
+from treadle.programs import inside
 
 _READ_ONLY = "read-only file system"
 _DENIED = "permission denied|operation not permitted|eacces|eperm"

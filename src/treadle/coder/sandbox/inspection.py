@@ -12,7 +12,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.coder.access.programs import inside
 from treadle.coder.access.protected import git_folders
 from treadle.coder.sandbox.git import config, rebase
 from treadle.coder.sandbox.git.checkouts import Checkouts
@@ -36,6 +35,7 @@ from treadle.coder.sandbox.plain_files import read_plain
 from treadle.coder.sandbox.policy import Policy
 from treadle.coder.sandbox.repositories import Nested
 from treadle.coder.sandbox.watch import Watch
+from treadle.programs import inside
 
 _RECOVER = (
     "import sys; sys.path[:0] = sys.argv[3:];"

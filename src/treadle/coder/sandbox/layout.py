@@ -7,10 +7,10 @@ import stat
 import sys
 from pathlib import Path
 
-from treadle.coder.access.programs import inside
 from treadle.coder.sandbox.launcher import landlock
 from treadle.coder.sandbox.policy import Policy, parents_to_pin
 from treadle.coder.sandbox.temp_folder import TempFolder
+from treadle.programs import inside
 
 #: A kind, a source and a target. `write` and `read` show the source at the target, `overlay` keeps
 #: changes in the source, `hide` and `empty` cover the target, and `pin` stops it being renamed.

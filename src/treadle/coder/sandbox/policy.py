@@ -7,13 +7,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from treadle.coder.access import Access
-from treadle.coder.access.programs import inside
 from treadle.coder.access.protected import IN_A_PROJECT, agent_settings, git_files, personal_paths
 from treadle.coder.places import data_dir
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import repositories
 from treadle.coder.sandbox.git.closed import uncommitted
 from treadle.coder.sandbox.git.repository import Repository
+from treadle.programs import inside
 
 _REPLACED = ["/tmp", "/var/tmp", "/run"]
 

@@ -12,7 +12,6 @@ from typing import Any
 from msgspec import Struct
 
 from treadle.coder.access import Access, git_config
-from treadle.coder.access.programs import inside
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import repositories
 from treadle.coder.sandbox.git.closed import Completion
@@ -26,6 +25,7 @@ from treadle.coder.sandbox.policy import Policy, policy_for
 from treadle.coder.sandbox.temp_folder import TempFolder
 from treadle.coder.sandbox.warden_link import WardenLink
 from treadle.coder.sandbox.watch import Watch
+from treadle.programs import inside
 
 #: Looking for new paths to guard takes at most this share of the time.
 _SURVEY_SHARE = 0.02

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from treadle.coder.access.programs import inside
 from treadle.coder.project import Workspace
+from treadle.programs import inside
 from treadle.tools import in_thread
 
 if TYPE_CHECKING:

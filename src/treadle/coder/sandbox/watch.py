@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.coder.access.programs import inside
 from treadle.coder.sandbox.plain_files import folder_of, read_plain
+from treadle.programs import inside
 
 #: Of file content, in all. A change to a file past this is set aside, but cannot be restored.
 MAX_REMEMBERED = 32 << 20

@@ -8,7 +8,6 @@ import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from treadle.coder.access.programs import find_program
 from treadle.coder.output import SMALL_RESULT_BYTES
 from treadle.coder.sandbox import Sandbox
 from treadle.coder.sandbox.started import Started
@@ -18,6 +17,7 @@ from treadle.coder.shell.invocation import UNATTENDED, Invocation, shell_argv
 from treadle.coder.shell.jobs import Job
 from treadle.coder.shell.output import Capture
 from treadle.errors import TreadleError
+from treadle.programs import find_program
 
 MAX_JOBS = 32
 LIVE_SECONDS = 0.1

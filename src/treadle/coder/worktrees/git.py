@@ -13,8 +13,8 @@ import signal
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from treadle.coder.access.programs import find_program
 from treadle.errors import TreadleError
+from treadle.programs import find_program
 
 TIMEOUT = 600
 _SUBMODULE_MODE = "160000"

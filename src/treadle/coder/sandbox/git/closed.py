@@ -9,7 +9,6 @@ import contextlib
 import os
 from pathlib import Path
 
-from treadle.coder.access.programs import inside
 from treadle.coder.sandbox.git.following import Announce, Follower, Move
 from treadle.coder.sandbox.git.lines import MOVING, runs_git
 from treadle.coder.sandbox.git.marks import Marks, pattern_for
@@ -17,6 +16,7 @@ from treadle.coder.sandbox.git.repository import Repository
 from treadle.coder.sandbox.git.sentry import Refusal
 from treadle.coder.sandbox.git.versions import CONFLICT, Past
 from treadle.coder.sandbox.plain_files import read_plain, replace_plain
+from treadle.programs import inside
 
 #: In a sparse checkout, git would else take the mark off any file that seems to be there.
 _KEEP_MARKS = ("sparse.expectFilesOutsideOfPatterns", "true")

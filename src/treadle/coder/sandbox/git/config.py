@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from treadle.coder.access import git_config
 from treadle.coder.access.git_config import Entries
-from treadle.coder.access.programs import inside
 from treadle.coder.sandbox.git.repository import URL_KEY
 from treadle.coder.sandbox.plain_files import folder_of, read_plain, replace_plain
+from treadle.programs import inside
 
 #: Keys that cannot make git run a program, whatever their values. `*` is a subsection.
 _HARMLESS = """

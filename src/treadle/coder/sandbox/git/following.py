@@ -11,12 +11,12 @@ import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
-from treadle.coder.access.programs import inside
 from treadle.coder.sandbox.git import versions
 from treadle.coder.sandbox.git.lines import COMBINING, runs_git
 from treadle.coder.sandbox.git.repository import Repository
 from treadle.coder.sandbox.git.versions import CONFLICT, LINK, Past, Version, Versions
 from treadle.coder.sandbox.plain_files import folder_of, replace_plain
+from treadle.programs import inside
 
 #: Told of a file's path, mode and content just before it is written.
 Announce = Callable[[str, int, bytes], None]

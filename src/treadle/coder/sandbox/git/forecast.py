@@ -8,10 +8,10 @@ import os
 import re
 from functools import cached_property
 
-from treadle.coder.access.programs import inside
 from treadle.coder.sandbox.git import closed, rebase, versions
 from treadle.coder.sandbox.git.repository import Repository
 from treadle.coder.sandbox.git.versions import Versions, differences
+from treadle.programs import inside
 
 _MAX_COMMITS = 50
 _DISCARDS = r"--(hard|force|discard-changes|autostash)| -\w*f| \. "

@@ -9,8 +9,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from treadle.coder.access import git_config
-from treadle.coder.access.programs import find_program
 from treadle.coder.access.protected import git_folders, submodule_folders
+from treadle.programs import find_program
 
 GIT_SECONDS = 60
 MAX_REACHED = 256

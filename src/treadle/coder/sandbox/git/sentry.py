@@ -10,13 +10,13 @@ import stat
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from treadle.coder.access.programs import inside
 from treadle.coder.access.protected import IN_A_GIT_FOLDER
 from treadle.coder.sandbox.git import config, rebase
 from treadle.coder.sandbox.git.repository import Repository
 from treadle.coder.sandbox.launcher.warden import DISARMED, REDIRECTION
 from treadle.coder.sandbox.plain_files import read_plain
 from treadle.coder.sandbox.watch import Entry, Watch
+from treadle.programs import inside
 
 #: Besides what it protects, the names in a git folder that can bring another one into reach.
 _LEADING_FURTHER = ("HEAD", "index", "modules", "worktrees")

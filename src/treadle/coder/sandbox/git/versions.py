@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from treadle.coder.access.programs import inside
 from treadle.coder.sandbox.git.repository import Repository
 from treadle.coder.sandbox.plain_files import folder_of, read_plain
+from treadle.programs import inside
 
 #: A file's mode and its blob's id, as git prints them.
 Version = tuple[bytes, bytes]

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import shlex
 import time
-import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from ipaddress import ip_address
 
@@ -14,7 +13,7 @@ from treadle.coder.access.hosts import LOCALHOST, names_exactly, rules_for_host
 from treadle.coder.addresses import Address, ForbiddenAddressError
 from treadle.coder.config.rules import Effect, Rule
 from treadle.coder.sandbox import questions
-from treadle.coder.sandbox.network.proxy import RefusedError
+from treadle.coder.sandbox.network.sockets import RefusedError
 from treadle.coder.session import CodingSession
 from treadle.llm import Notice, new_id
 from treadle.review import Review, ReviewRequest, Risk
@@ -241,6 +240,8 @@ class Consent:
 
 def _first_question(host: str, port: int) -> str:
     """It says all that a yes opens, since no name is looked up before the answer."""
+    import urllib.request
+
     proxied = urllib.request.getproxies_environment().keys() & {"http", "https", "all"}
     return (
         f"The command wants to reach {host}, port {port}. It stays in the sandbox, and can then "

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import h11
 
-from treadle.coder.sandbox.network.sockets import CHUNK, Stream, relay
+from treadle.coder.sandbox.network.sockets import CHUNK, RefusedError, Stream, relay
 from treadle.coder.sandbox.network.upstream import Route
 
 #: Takes a host, a port, and whether a tunnel is wanted. Raises `RefusedError` or `OSError`.
@@ -26,10 +26,6 @@ _HOP_BY_HOP = (
 _SOCKS_REFUSED = 2
 _SOCKS_UNREACHABLE = 4
 _SOCKS_UNSUPPORTED = 7
-
-
-class RefusedError(Exception):
-    """A rule or the user keeps this host closed. The message says which."""
 
 
 async def serve(client: Stream, open_route: Opener) -> None:
@@ -176,21 +172,3 @@ async def _next_event(connection: h11.Connection, stream: Stream) -> h11.Event:
 async def _send(connection: h11.Connection, stream: Stream, event: h11.Event) -> None:
     stream[1].write(connection.send(event) or b"")
     await stream[1].drain()
-
-
-def proxy_variables(port: int, environment: dict[str, str]) -> dict[str, str]:
-    """What sends the usual tools to the proxy, but not for the command's own servers."""
-    url = f"http://127.0.0.1:{port}"
-    # Not a socks5:// URL, at which some clients fail even before they make a request.
-    standard = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
-    standard["no_proxy"] = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
-    variables = standard | {name.upper(): value for name, value in standard.items()}
-    variables |= {"YARN_HTTP_PROXY": url, "YARN_HTTPS_PROXY": url, "NODE_USE_ENV_PROXY": "1"}
-    own = ("npm_config_proxy", "npm_config_https_proxy", "pip_proxy", "cargo_http_proxy")
-    variables |= {name: url for name in environment if name.lower() in own}
-    # Java reads no variable but JAVA_TOOL_OPTIONS, which it announces in every program's output.
-    java = [f"-D{s}.proxyHost=127.0.0.1 -D{s}.proxyPort={port}" for s in ("http", "https")]
-    java.append("-Daether.connector.http.useSystemProperties=true")  # for Maven 3.9
-    for name in ("MAVEN_OPTS", "GRADLE_OPTS", "SBT_OPTS", "ANT_OPTS"):
-        variables[name] = " ".join([environment.get(name, ""), *java]).strip()
-    return variables

@@ -7,19 +7,24 @@ import functools
 from collections.abc import Callable
 from ipaddress import ip_address
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from treadle.coder.access import Access
 from treadle.coder.access.hosts import LOCALHOST, restricts_hosts, rules_for_host
 from treadle.coder.config.sections.sandbox import SandboxSettings
 from treadle.coder.project import Workspace
-from treadle.coder.sandbox.network import ports, proxy, upstream
+from treadle.coder.sandbox.network import ports
 from treadle.coder.sandbox.network.consent import Consent
-from treadle.coder.sandbox.network.sockets import Listener, Loopback, Stream, relay
+from treadle.coder.sandbox.network.sockets import Listener, Loopback, RefusedError, Stream, relay
+from treadle.coder.sandbox.network.variables import proxy_variables
 from treadle.coder.sandbox.process import Process
 from treadle.coder.session import CodingSession
 from treadle.llm import Notice
 from treadle.llm.text import clip, escape_surrogates
 from treadle.tools import in_thread
+
+if TYPE_CHECKING:
+    from treadle.coder.sandbox.network.upstream import Route
 
 #: Above the ports that Linux hands out. A fixed one keeps builds' environments, and caches, stable.
 PROXY_PORTS = range(61080, 61336)
@@ -157,7 +162,7 @@ class Link:
 
     async def open_proxy(self, environment: dict[str, str]) -> dict[str, str]:
         """Start its proxy, and return the variables that lead there. Raises `OSError`."""
-        handle = functools.partial(proxy.serve, open_route=self._open_route)
+        handle = self._serve_proxy
         if self.loopback.is_private:
             await self._offer_named_ports(environment)
         self._proxy, self.loopback.spare = self.loopback.spare, None
@@ -170,7 +175,7 @@ class Link:
             except OSError as error:
                 if error.errno != errno.EADDRINUSE or not port:
                     raise
-        return proxy.proxy_variables(self._proxy.port, environment)
+        return proxy_variables(self._proxy.port, environment)
 
     def suspend_while_asking(self, process: Process) -> None:
         """Stop the command while the user thinks, or its own timeouts would use up its retries."""
@@ -262,17 +267,26 @@ class Link:
                 handle = functools.partial(self._serve_local_port, port)
                 self._listeners[port] = await self.loopback.listen(port, handle)
 
+    async def _serve_proxy(self, client: Stream) -> None:
+        from treadle.coder.sandbox.network import proxy  # most commands never connect
+
+        await proxy.serve(client, self._open_route)
+
     async def _serve_local_port(self, port: int, client: Stream) -> None:
+        from treadle.coder.sandbox.network import proxy
+
         try:
             await self.consent.allow_local_port(port)
-        except proxy.RefusedError as error:
+        except RefusedError as error:
             with contextlib.suppress(TimeoutError):  # some protocols wait for the server to speak
                 if b" HTTP/1." in await asyncio.wait_for(client[0].read(1 << 16), _BUSY_SECONDS):
                     proxy.refuse(client, str(error))
             return
         await relay(client, await self._network.user.connect(port))
 
-    async def _open_route(self, host: str, port: int, tunnel: bool) -> upstream.Route:
+    async def _open_route(self, host: str, port: int, tunnel: bool) -> "Route":
+        from treadle.coder.sandbox.network import upstream
+
         if not _is_loopback(host):
             found = await self.consent.allow_host(host, port)
             return await upstream.connect(host, port, found, tunnel=tunnel)

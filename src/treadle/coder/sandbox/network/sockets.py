@@ -17,6 +17,10 @@ Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 Handler = Callable[[Stream], Awaitable[None]]
 
 
+class RefusedError(Exception):
+    """A rule or the user keeps this host closed. The message says which."""
+
+
 class Loopback:
     """The loopback network of a launcher's sandbox, or with none the user's own."""
 
