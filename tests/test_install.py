@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.command import TREADLE
 from tests.support.model_server import call
-from tests.support.programs import REAL_ENVIRONMENT, ROOT
+from tests.support.programs import PROGRAMS, REAL_ENVIRONMENT, ROOT
 
 EXTRAS = (
     "acp",
@@ -34,8 +34,10 @@ def test_the_wheel_does_the_main_job_with_no_extras(treadle, model, project, tmp
     built = run(*pip, "wheel", "--no-deps", "-w", wheels, ROOT, env=REAL_ENVIRONMENT)
     assert built.returncode == 0, built.stderr
     run(sys.executable, "-m", "venv", "--without-pip", bin.parent, check=True)
-    install = ["--python", bin / "python", "install", "--no-compile", *wheels.iterdir()]
-    installed = run(*pip, *install, env=REAL_ENVIRONMENT)
+    install = [*pip, "--python", bin / "python", "install", "--no-compile"]
+    if uv := shutil.which("uv", path=PROGRAMS / "installer/bin"):  # .ci/run set up .venv with it
+        install = [uv, "pip", "install", "--python", bin / "python"]
+    installed = run(*install, *wheels.iterdir(), env=REAL_ENVIRONMENT)
     assert installed.returncode == 0, installed.stderr
 
     model.play(call("write", path="a.txt", content="x"), call("grep", pattern="Demo"), "Made it.")

@@ -14,6 +14,7 @@ import signal
 import sys
 
 import treadle.cli
+from treadle.runner.run import Run
 
 PRELOADED = ("llm", "session", "compact", "headless", "guardrails", "coder")
 SOURCE = os.path.dirname(treadle.__file__)
@@ -30,15 +31,21 @@ def run(request):
 
     def count(frame, event, argument):
         nonlocal points
-        code = frame.f_code
-        if code.co_filename.startswith(WATCHED) and (points or code.co_name == "open_context"):
+        if frame.f_code.co_filename.startswith(WATCHED):
             points += 1
             if points == request["kill_at"]:
                 os.kill(os.getpid(), signal.SIGKILL)
 
+    def count_from_here(self):
+        """Counting slows all code down, so it starts no earlier than the first point."""
+        Run.open_context = open_context
+        sys.setprofile(count)
+        return open_context(self)
+
+    open_context = Run.open_context
     sys.argv = ["treadle", *request["arguments"]]
     if request["kill_at"] is not None:
-        sys.setprofile(count)
+        Run.open_context = count_from_here
     try:
         treadle.cli.main()
     except SystemExit as end:

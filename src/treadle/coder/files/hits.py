@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from treadle.coder.files.document import decode, legible
-from treadle.coder.files.scanner import MAX_LINE_BYTES, Output
+from treadle.coder.search_query import MAX_LINE_BYTES, Output
 
 _WINDOW_BYTES = 120  # either side of a match in a long line
 _MAX_COUNTED_BYTES = 16 * 2**20

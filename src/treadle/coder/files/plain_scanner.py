@@ -12,14 +12,14 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from treadle.coder.files.scanner import (
+from treadle.coder.globs import Rules
+from treadle.coder.search_query import (
     MAX_LINE_BYTES,
     MAX_SEARCHED_BYTES,
     MAX_SECONDS,
     Query,
     with_ignore_files,
 )
-from treadle.coder.globs import Rules
 
 
 def _walk(query: Query) -> Iterator[str]:

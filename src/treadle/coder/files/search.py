@@ -18,9 +18,10 @@ from treadle.coder.files import paths, scanner
 from treadle.coder.files.document import decode
 from treadle.coder.files.hits import Hit, parse_hits, parse_names
 from treadle.coder.files.patterns import Glob, spanning_lines
-from treadle.coder.files.scanner import Output, Query, Scan
+from treadle.coder.files.scanner import Scan
 from treadle.coder.places import project_root
 from treadle.coder.project import Workspace
+from treadle.coder.search_query import Output, Query
 from treadle.tools import ToolError, in_thread
 
 MAX_HITS = 300
