@@ -95,7 +95,8 @@ class Packer:
 
     def _log_outputs(self, outputs: dict[int, Any]) -> int:
         """Log those that are new, in an entry that points to the one before. Gives its position."""
-        _, position, count = self._logged.get(id(outputs), (outputs, -1, 0))
+        unlogged: tuple[Any, int, int] = outputs, -1, 0
+        _, position, count = self._logged.get(id(outputs), unlogged)
         if count < len(outputs):
             new = dict(islice(reversed(outputs.items()), len(outputs) - count))
             self._log.append(

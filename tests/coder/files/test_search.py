@@ -136,7 +136,7 @@ async def test_output_is_bounded_and_glob_lists_the_newest(agent, monkeypatch):
 
 async def test_a_runaway_pattern_is_stopped(agent, monkeypatch):
     monkeypatch.setattr(scanner, "find_ripgrep", lambda: None)
-    monkeypatch.setattr(scanner, "MAX_SECONDS", 1)
+    monkeypatch.setattr("treadle.coder.search_query.MAX_SECONDS", 1)
     agent.put("f", "a" * 60 + "!")
     assert "Stopped after 1 s" in await agent.ok("grep", pattern="(a+)+$")
 

@@ -12,7 +12,8 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
-from treadle.coder.search_query import MAX_LINE_BYTES, MAX_SEARCHED_BYTES, MAX_SECONDS, Query
+from treadle.coder import search_query
+from treadle.coder.search_query import MAX_LINE_BYTES, MAX_SEARCHED_BYTES, Query
 from treadle.tools import ToolError
 
 _CHUNK_BYTES = 2**16
@@ -30,7 +31,7 @@ class Scan:
 
     def __init__(self, query: Query, seconds: float | None = None) -> None:
         self.query = query
-        self._seconds = seconds or MAX_SECONDS
+        self._seconds = seconds or search_query.MAX_SECONDS
         self.timed_out = False
         self.complaint = ""  # the start of what it wrote to standard error
 

@@ -13,8 +13,9 @@ from pathlib import Path, PurePosixPath
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.coder import search_query
 from treadle.coder.access import Access
-from treadle.coder.files import paths, scanner
+from treadle.coder.files import paths
 from treadle.coder.files.document import decode
 from treadle.coder.files.hits import Hit, parse_hits, parse_names
 from treadle.coder.files.patterns import Glob, spanning_lines
@@ -290,7 +291,7 @@ class Search:
     def _note_timeout(self, scan: Scan) -> None:
         self._timed_out = scan.timed_out
         if scan.timed_out:
-            seconds = scanner.MAX_SECONDS
+            seconds = search_query.MAX_SECONDS
             self._remarks.append(f"Stopped after {seconds:g} s, unfinished. Narrow the search.")
 
     def _finish(self, rows: list[str]) -> str:
