@@ -14,18 +14,20 @@ KEPT_VARIABLES = ("PATH", "TMPDIR", "CI", "PYTEST_", "TREADLE_TEST_")
 LOCAL_SERVERS = ("OLLAMA_HOST", "LMSTUDIO_BASE_URL", "VLLM_BASE_URL", "LLAMACPP_BASE_URL")
 
 
-def pytest_configure():
-    gc.disable()  # importing the tests makes millions of objects, and hardly any garbage
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing the tests makes many objects that last, and hardly any garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):
     """The browser's tests go first, so that the others run while Chromium is installed."""
     items.sort(key=lambda item: not item.nodeid.startswith("tests/web/"))
-
-
-def pytest_collection_finish():
-    gc.freeze()
-    gc.enable()
 
 
 @pytest.fixture(scope="session")
