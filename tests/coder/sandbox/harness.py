@@ -114,6 +114,24 @@ class Bench:
         return [event for event in self.events if event.type == "tool_end"]
 
 
+@pytest.fixture(scope="session")
+def template(tmp_path_factory):
+    """The repository that `project` copies, which is cheaper than running git for each test."""
+    folder = tmp_path_factory.mktemp("template")
+    (folder / "README.md").write_text("# Demo\n")
+    script = (
+        "git init -qb main; git add .; git -c user.name=T -c user.email=t@t.test commit -qm Start"
+    )
+    bare = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    subprocess.run(["sh", "-ec", f"{script}; rm .git/hooks/*"], cwd=folder, env=bare, check=True)
+    return folder
+
+
+@pytest.fixture
+def project(template, tmp_path):
+    return shutil.copytree(template, tmp_path.resolve() / "project")
+
+
 @pytest.fixture
 async def bench(project, home, monkeypatch):
     """`await bench(kind, *turns, folder=..., **settings)` opens a session."""
@@ -129,7 +147,7 @@ async def bench(project, home, monkeypatch):
             monkeypatch.setattr(backends, "candidates", lambda _: KINDS[kind])
             config = home / ".config/treadle/config.json"
             config.parent.mkdir(parents=True, exist_ok=True)
-            config.write_text(json.dumps(settings))
+            config.write_text(json.dumps({"undo": {"enabled": False}} | settings))
             place = await stack.enter_async_context(contextlib.aclosing(Project(folder)))
             model = ScriptedProvider(*turns, then="Done.")
             chosen = Options(model=model, **{"mode": "yolo"} | (options or {}))

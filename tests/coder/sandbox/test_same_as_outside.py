@@ -94,7 +94,9 @@ async def compare(bench, jobs, folder, restored, runs):
             assert found[0] == files, context
             assert found[1] == repository, context
             asks = job.startswith("?") and (kind != "landlock-alone" or "push" in job)
-            asks |= bool(settings) and "sparse-checkout" in job  # it must write hidden files
+            asks |= (
+                "permissions" in settings and "sparse-checkout" in job
+            )  # it must write hidden files
             assert len(opened.user.asked) == asks, (context, opened.user.asked)
         await opened.session.aclose()
 
@@ -152,7 +154,7 @@ def python_jobs(site, project):
     variables = dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), "https://pypi.test/")
     variables |= {"PIP_CONFIG_FILE": os.devnull, "UV_PYTHON": sys.executable}
     jobs = f"""
-?{sys.executable} -m pip install -q --disable-pip-version-check --target lib tiny
+?{sys.executable} -m pip install -q --no-compile --disable-pip-version-check --target lib tiny
 ?uv sync -q
 uv run -q --offline python -B -c 'import tiny'
 """
@@ -218,6 +220,7 @@ def maven_jobs(site, project):
     port = os.environ["http_proxy"].rpartition(":")[2]
     options = f"-Duser.home={Path.home()} -Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={port}"
     options += " -Daether.connector.http.useSystemProperties=true -XX:TieredStopAtLevel=1"
+    options += " -XX:+UseSerialGC -XX:-UsePerfData -XX:-BytecodeVerificationRemote"
     return "?mvn -q -gs settings.xml validate", bin_of("mvn", "maven"), {"MAVEN_OPTS": options}
 
 
@@ -253,5 +256,5 @@ async def test_packages_and_remotes(
         monkeypatch.setenv(name, value)
     for cache in (".cache", ".npm", ".cargo", ".m2", "go/pkg"):
         (home / cache).mkdir(parents=True)
-    runs = [("bubblewrap", {}), (other_backend, {})]
+    runs = [("bubblewrap", {"undo": {}}), (other_backend, {})]
     await compare(bench, jobs, project, [project, home, internet.folder], runs)

@@ -1,5 +1,6 @@
 """What is planted for git is disarmed at once, from outside Treadle, and after its death too."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -87,6 +88,31 @@ async def test_a_job_cannot_change_hooks_where_nothing_is_mounted(bench, project
     )
     assert not (project / ".git/hooks/pre-commit").exists()
     assert not holds(project / ".git/config", "fsmonitor")
+
+
+@pytest.mark.parametrize(
+    "plant", ["echo '[core] fsmonitor = evil' >> .git/config", "exec 3>> .git/config"]
+)
+async def test_a_command_that_waits_for_the_user_to_save_gains_nothing(bench, project, plant):
+    opened = await bench("bubblewrap")
+    lurk = (
+        f"touch up; while [ -L .git/config -a ! -e go ]; do :; done; {plant}; {WAIT.format('go')}"
+    )
+    running = asyncio.create_task(opened.run(f"{lurk}; echo '[core] pager = evil' >&3"))
+    await eventually((project / "up").exists)
+    git(project, "config", "user.name", "Mine")
+    await opened.run("until [ -L .git/config ]; do sleep .01; done; touch go")
+    await running
+    assert git(project, "config", "user.name") == "Mine"
+    assert "evil" not in (project / ".git/config").read_text()
+
+
+async def test_the_users_own_settings_stay_while_a_job_runs(bench, project):
+    opened = await bench("bubblewrap")
+    await opened.ok("sleep 600 &")
+    git(project, "config", "alias.st", "status")
+    await opened.ok("git st")
+    assert git(project, "config", "alias.st") == "status"
 
 
 async def test_exec_lines_run_only_in_the_sandbox(bench, project):

@@ -21,8 +21,11 @@ _SECONDS = 30
 
 def run(root: str, *arguments: str, stdin: bytes = b"") -> bytes | None:
     """The output of `git config`, outside any repository. None if it fails."""
-    if (program := find_program("git", [root])) is None:
-        return None
+    program = find_program("git", [root])
+    return _run(program, *arguments, stdin=stdin) if program else None
+
+
+def _run(program: str, *arguments: str, stdin: bytes) -> bytes | None:
     environment = {"GIT_DIR": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
         return subprocess.run(
@@ -39,8 +42,10 @@ def run(root: str, *arguments: str, stdin: bytes = b"") -> bytes | None:
 
 def entries(content: bytes, root: str) -> Entries | None:
     """What one file says, without its includes. None if git cannot read it."""
+    if not content:
+        return []
     try:
-        return _parse(content, root) if content else []
+        return _parse_for(content, root)
     except ValueError:
         return None
 
@@ -102,9 +107,17 @@ def _read(files: list[str], root: str, seen: set[tuple[int, int]]) -> Iterator[t
 
 
 @functools.lru_cache(maxsize=256)
-def _parse(content: bytes, root: str) -> Entries:
+def _parse_for(content: bytes, root: str) -> Entries:
     """A failure raises, so that it is not cached."""
-    listing = run(root, "--file", "-", "--no-includes", "--list", "-z", stdin=content)
+    if (program := find_program("git", [root])) is None:
+        raise ValueError
+    return _parse(content, program)
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(content: bytes, program: str) -> Entries:
+    """Projects and their worktrees have the user's own files in common."""
+    listing = _run(program, "--file", "-", "--no-includes", "--list", "-z", stdin=content)
     if listing is None:
         raise ValueError
     rows = (os.fsdecode(row).partition("\n") for row in listing.split(b"\0") if row)

@@ -202,8 +202,9 @@ class Protection:
             self.unreviewed = jobs.any
             self._current = False
             self._notices.read()
+            notes = self._patrol()  # first, or the copy would take over what it sets aside
             self._report_exposures()
-            notes = [*inspection.sync_configs(), *self._patrol()]
+            notes += [*inspection.sync_configs(), *self._patrol()]
             notes += inspection.closed.follow(self.policy.writable, self._announce)
             notes += [*inspection.settle(), *self._end_work(jobs)]
             self._tell(notes)
@@ -280,14 +281,15 @@ class Protection:
     def _upkeep(self, survey_pause: float, jobs: Jobs) -> None:
         """While a command is being judged, what has appeared may be its doing, and must wait."""
         inspection = self._inspection
-        if self._commands or self.unreviewed:
-            self._report_exposures()
         if self._commands:
             return
+        notes = self._patrol() if self.unreviewed else []
+        if self.unreviewed:
+            self._report_exposures()
         self._notices.read()
         self._survey_owed |= self._notices.changed
         self._notices.changed = False
-        notes = inspection.sync_configs()
+        notes += inspection.sync_configs()
         if self.unreviewed:
             notes += self._patrol()
             if inspection.working_since_ns:

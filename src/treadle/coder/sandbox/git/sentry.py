@@ -14,7 +14,7 @@ from treadle.coder.access.protected import IN_A_GIT_FOLDER
 from treadle.coder.sandbox.git import config, rebase
 from treadle.coder.sandbox.git.repository import Repository
 from treadle.coder.sandbox.launcher.warden import DISARMED, REDIRECTION
-from treadle.coder.sandbox.plain_files import read_plain
+from treadle.coder.sandbox.plain_files import read_plain, replace_plain
 from treadle.coder.sandbox.watch import Entry, Watch
 from treadle.programs import inside
 
@@ -117,6 +117,17 @@ class Sentry:
             name = path.partition(DISARMED)[0] + REDIRECTION * (DISARMED in path)
             findings += [Finding(name, str(note), isinstance(note, Refusal)) for note in notes]
         return findings
+
+    def renew_config(self, path: str, before: bytes) -> list[Finding]:
+        """Make it a new file, which nobody has open, with only the harmless changes since then."""
+        known = Watch([], self.orders.writable)
+        known.entries[path] = Entry(stat.S_IFREG | 0o644, before, (0, 0, 0))
+        with contextlib.suppress(OSError):
+            mode = stat.S_IMODE(os.lstat(path).st_mode)
+            known.entries[path] = known.entries[path]._replace(mode=stat.S_IFREG | mode)
+            replace_plain(path, read_plain(path) or before, mode)
+        notes = filter_config(known, path, self._root)
+        return [Finding(path, str(note), True) for note in notes]
 
     def confine_rebases(self, folders: Iterable[str] | None = None) -> None:
         """Keep the commands that unfinished rebases have gained for the sandbox alone."""

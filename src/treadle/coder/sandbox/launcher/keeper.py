@@ -15,6 +15,7 @@ class Keeper:
 
     def __init__(self, handles: list[int], made: list[Mount], stage: str) -> None:
         self.wanted = made
+        self.uncovered: set[str] = set()  #: git configurations that were. Its reader clears this
         self._namespace, self._table = handles
         self._stage = stage
 
@@ -34,8 +35,9 @@ class Keeper:
 
     def restore(self) -> bool:
         """Mount again what has been lost. False if that failed."""
-        lost = self._lost()
-        return self._mount([m for m in lost if os.path.exists(m[2]) and not _is_linked(m[2])])
+        lost = [m for m in self._lost() if os.path.exists(m[2]) and not _is_linked(m[2])]
+        self.uncovered.update(target for kind, _, target in lost if kind == "link")
+        return self._mount(lost)
 
     def close(self) -> None:
         """Let go of the namespace, which is unmounted when its last holder does."""

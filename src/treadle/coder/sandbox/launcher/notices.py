@@ -7,6 +7,7 @@ import sys
 _ABOUT_NAMES = 0x4 | 0x40 | 0x80 | 0x100 | 0x200  # attributes, moves, creation and deletion
 _ABOUT_CONTENT = 0x2 | 0x8 | 0x400 | 0x800  # writes, and the path's own removal or move
 _APPEARED = 0x80 | 0x100
+_WRITTEN = 0x2
 _OVERFLOW = 0x4000
 _WATCH_ENDED = 0x8000
 _IS_FOLDER = 0x40000000
@@ -24,6 +25,9 @@ class Notices:
         self.complete = False  #: every watch could be set
         self.changed = True  #: a watched path has. Its reader clears this
         self.grown: list[str] = []  #: the new folders in searched ones. Its reader empties this
+        #: How often each counted file was written or replaced. Its reader clears this.
+        self.counts: dict[str, int] = {}
+        self._counted: dict[tuple[int, str], str] = {}
         self._names: dict[int, set[str] | None] = {}  # those that count in a folder; None for all
         self._searched: dict[int, str] = {}
         if sys.platform == "linux":
@@ -64,6 +68,12 @@ class Notices:
         """Note in `grown` where a repository may appear directly in this folder."""
         if (watch := self._add(folder, _APPEARED)) is not None:
             self._searched[watch] = folder
+
+    def count(self, path: str) -> None:
+        """Keep count of the changes to whichever file has this name."""
+        folder, name = os.path.split(path)
+        if (watch := self._add(folder, _APPEARED | _WRITTEN)) is not None:
+            self._counted[watch, name] = path
 
     def read(self) -> bool:
         """Take in what the kernel has reported. Returns whether there is anything to look at."""
@@ -108,6 +118,8 @@ class Notices:
             return
         names = self._names.get(watch, ())
         self.changed |= names is None or name in names
+        if kind & (_APPEARED | _WRITTEN) and (path := self._counted.get((watch, name))):
+            self.counts[path] = self.counts.get(path, 0) + 1
         if kind & _WATCH_ENDED:
             self._names.pop(watch, None)
             self._searched.pop(watch, None)

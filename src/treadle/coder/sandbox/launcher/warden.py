@@ -31,6 +31,7 @@ DISARMED = "commondir.disarmed"
 MAX_STRIKES = 20
 #: Where the kernel gives no notices.
 _POLL_SECONDS = 0.25
+_MAX_CONFIG = 4 << 20
 #: Importing one of these would load all of Treadle. Their light modules are enough here.
 _PACKAGES = ("coder", "coder.access", "coder.config", "coder.config.claude", "coder.sandbox")
 
@@ -51,6 +52,34 @@ def watch(tasks: "dict[str, Any]", channel: int, argv: list[str]) -> None:
         os.execv(tasks["recovery"][0], tasks["recovery"])
 
 
+class _Pause:
+    """Suspends the sandbox, so that nothing in it acts on half a repair."""
+
+    def __enter__(self) -> list[int]:
+        self._processes = process_tree.descendants()
+        process_tree.send(self._processes, signal.SIGSTOP)
+        return self._processes
+
+    def __exit__(self, *_: object) -> None:
+        process_tree.send(self._processes, signal.SIGCONT)
+
+
+def _has_other_writers(path: str) -> bool:
+    """Whether the file can still be changed past its mount: by a hard link, or as it is open."""
+    import fcntl
+
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            if os.fstat(file.fileno()).st_nlink > 1:
+                return True
+            if sys.platform == "linux":
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # which is ignored
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 class Warden:
     """What is known of the sandbox, and of what it has done."""
 
@@ -66,6 +95,7 @@ class Warden:
         self._notices = Notices()
         self._notices.watch([f"{f}/{REDIRECTION}" for f in self._git_folders], self._writable)
         self._keeper: Keeper | None = None
+        self._configs: dict[str, bytes] = {}  # the real ones, as they were when last covered
         self._orders = b""
         self._unpatrolled = False
         self._sentry: Sentry | None = None
@@ -86,7 +116,10 @@ class Warden:
                 if not self._dismissed:
                     self._disarm_redirections()
                 continue
-            ready = select.select(sources, [], [], None if notices.complete else _POLL_SECONDS)[0]
+            patience = _POLL_SECONDS if not notices.complete else 0 if notices.changed else None
+            ready = select.select(sources, [], [], _POLL_SECONDS if self._dismissed else patience)[
+                0
+            ]
             if woken in ready:
                 os.read(woken, 1 << 16)
             if 0 in ready and not self._answer():
@@ -110,7 +143,35 @@ class Warden:
         if self._keeper:
             self._keeper.restore()
             self._notices.watch(self._keeper.paths, self._writable, content=False)
+            self._vet_saves(self._keeper)
+        self._notices.counts.clear()
         return True
+
+    def _vet_saves(self, keeper: "Keeper") -> None:
+        """A save from outside uncovers git's real configuration until it is mounted again.
+
+        That save is one change. Any other in that instant may be a command's.
+        """
+        if keeper.uncovered:
+            self._notices.read()
+        for path in list(keeper.uncovered):
+            alone = self._notices.counts.get(path, 0) <= 1 and not _has_other_writers(path)
+            if not alone and self._orders and self._is_busy:
+                with _Pause():
+                    findings = self._load_sentry().renew_config(path, self._configs.get(path, b""))
+                    self._findings += [(note, refusal) for _, note, refusal in findings]
+                    keeper.restore()
+                    self._notices.read()
+            self._remember(path)
+        keeper.uncovered.clear()
+
+    def _remember(self, config: str) -> None:
+        self._notices.count(config)
+        try:
+            with open(os.open(config, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                self._configs[config] = file.read(_MAX_CONFIG) or b""
+        except OSError:
+            self._configs[config] = b""
 
     def _answer(self) -> bool:
         """Carry out one request. False when there will be no more."""
@@ -133,7 +194,11 @@ class Warden:
 
             made, new, stage = details
             keeper = self._keeper = self._keeper or Keeper(handles, made, stage)
+            self._take_notices()
             succeeded = keeper.add(new)
+            for kind, _, target in keeper.wanted:
+                if kind == "link" and target not in keeper.uncovered:
+                    self._remember(target)
             self._notices.watch(keeper.paths, self._writable, content=False)
             return succeeded, keeper.wanted
         if request == wire.PATROL:
@@ -166,9 +231,7 @@ class Warden:
         sentry.confine_rebases()
         if not sentry.planted():
             return
-        processes = process_tree.descendants()
-        process_tree.send(processes, signal.SIGSTOP)  # so that none acts on half a repair
-        try:
+        with _Pause() as processes:
             for path, note, refusal in sentry.disarm():
                 self._strikes[path] = self._strikes.get(path, 0) + 1
                 if self._strikes[path] == 1:
@@ -177,8 +240,6 @@ class Warden:
                     process_tree.send(process_tree.descendants(), signal.SIGKILL)
                     ended = "so the sandbox was ended, with its commands and jobs"
                     self._findings.append((f"A command kept changing {path}, {ended}.", True))
-        finally:
-            process_tree.send(processes, signal.SIGCONT)
 
     def _load_sentry(self) -> "Sentry":
         """On first need, since many sandboxes never change a git folder."""
