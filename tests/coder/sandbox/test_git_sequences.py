@@ -1,6 +1,6 @@
 """Random sequences of everyday git commands end alike in a plain shell and through Treadle.
 
-TREADLE_TEST_SEEDS=0:200 runs those seeds in place of the usual few.
+TREADLE_TEST_SEEDS=0:200 runs those seeds, and for longer, in place of the usual few.
 """
 
 import itertools
@@ -91,7 +91,7 @@ async def test_a_sequence_ends_as_it_does_outside(bench, tmp_path, seed):
     save(world)
     expected = []
     listing = []
-    for number in range(10):
+    for number in range(10 if "TREADLE_TEST_SEEDS" in os.environ else 4):
         job = next_job(chance, number, listing)
         code = shell(job, folder).returncode
         files, listing = state(folder)

@@ -220,7 +220,8 @@ def maven_jobs(site, project):
     port = os.environ["http_proxy"].rpartition(":")[2]
     options = f"-Duser.home={Path.home()} -Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={port}"
     options += " -Daether.connector.http.useSystemProperties=true -XX:TieredStopAtLevel=1"
-    options += " -XX:+UseSerialGC -XX:-UsePerfData -XX:-BytecodeVerificationRemote"
+    options += " -XX:+UseSerialGC -XX:-UsePerfData -Xshare:auto -XX:+UnlockDiagnosticVMOptions"
+    options += " -XX:-BytecodeVerificationRemote"
     return "?mvn -q -gs settings.xml validate", bin_of("mvn", "maven"), {"MAVEN_OPTS": options}
 
 

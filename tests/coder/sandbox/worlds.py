@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from treadle.coder.access.protected import git_folders
 from treadle.coder.shell.invocation import UNATTENDED
 
 LAYOUTS = {
@@ -16,10 +17,7 @@ LAYOUTS = {
         "top/sub",
     ),
 }
-REPOSITORY = (
-    "git status --porcelain=v2 --branch; git for-each-ref; git config --local --list;"
-    "git ls-files -sv; git worktree list"
-)
+LISTINGS = ("status --porcelain=v2 --branch", "for-each-ref", "ls-files -sv")
 DENIALS = {"deny": ["read(vault/**)", "read(.env.*)"]}
 #: What builds leave that differs from one run to the next.
 VOLATILE = {".git", "r.git", "target", "__pycache__", "uv_cache.json", "RECORD", ".lock"}
@@ -40,7 +38,14 @@ def state(folder):
             if os.path.isfile(path):
                 with open(path, "rb") as file:
                     files[os.path.relpath(path, folder)] = (os.lstat(path).st_mode, file.read())
-    return files, shell(REPOSITORY, folder).stdout.split("\n")
+    common = git_folders(folder)[1]
+    listing = (common / "config").read_text() + " ".join(
+        sorted(p.name for p in common.glob("worktrees/*"))
+    )
+    for arguments in LISTINGS:
+        command = ["git", "--no-optional-locks", *arguments.split()]
+        listing += "\n" + subprocess.check_output(command, cwd=folder, text=True)
+    return files, listing.split("\n")
 
 
 def build(tmp_path, origin, layout):
@@ -48,7 +53,9 @@ def build(tmp_path, origin, layout):
     (world := tmp_path.resolve() / "world").mkdir()
     script, name = LAYOUTS[layout]
     with open(os.path.expanduser("~/.gitconfig"), "a") as settings:  # fewer processes and files
-        settings.write(f"[maintenance]\nauto = false\n[init]\ntemplateDir = {tmp_path}/temporary\n")
+        settings.write(
+            f"[maintenance]\nauto = false\n[core]\nfsync = none\n[init]\ntemplateDir = {tmp_path}/temporary\n"
+        )
     for step in (origin, script):
         assert (made := shell(f"set -e; {step}", world)).returncode == 0, made
     return world, world / name

@@ -17,7 +17,6 @@ from treadle.coder.sandbox.git import config, rebase
 from treadle.coder.sandbox.git.checkouts import Checkouts
 from treadle.coder.sandbox.git.closed import ClosedFiles
 from treadle.coder.sandbox.git.config import PrivateConfig
-from treadle.coder.sandbox.git.repository import Repository
 from treadle.coder.sandbox.git.sentry import (
     Orders,
     Refusal,
@@ -62,9 +61,6 @@ class Inspection:
         """`trees` are the project's root, and the repositories that were opened beside it."""
         self.policy = policy
         self.history = history
-        self.repository = Repository(trees[0], policy.writable)
-        self.closed = ClosedFiles(self.repository, history.pasts, scratch)
-        self.nested = Nested(self.repository)
         self.watch = Watch([], policy.writable)
         self.configs: list[PrivateConfig] = []
         self.began_ns = 0
@@ -78,6 +74,9 @@ class Inspection:
         places = [(tree, str(own), str(common)) for tree, own, common in folders]
         blank = Orders(places, policy.writable, self.git_folders, [], [], {}, [], history.began_ns)
         self.sentry = Sentry(blank)
+        self.repository = self.sentry.repositories[places[0]]
+        self.closed = ClosedFiles(self.repository, history.pasts, scratch)
+        self.nested = Nested(self.repository)
         self._root = trees[0]
         self._checkouts = Checkouts(self.repository)
         self._reached: list[str] = []  # the other git folders that were known before the command
@@ -147,11 +146,13 @@ class Inspection:
     def disarm_nested(self) -> list[str]:
         """Call it when work has ended, and with it any test that needed its scratch repository."""
         since_ns = self.working_since_ns - _TICK_NS
+        self.working_since_ns = 0
+        if not self.nested.git_folders:
+            return []
         known = {path: tuple(entry) for path, entry in self._before_work.entries.items()}
         sentry = Sentry(self.sentry.orders._replace(paths=[], known=known, since_ns=since_ns))
         reached = [*self.sentry.reached(), self.repository.own, self.repository.common]
         folders = [folder for folder in self.nested.git_folders if folder not in reached]
-        self.working_since_ns = 0
         sentry.confine_rebases(folders)
         return [finding.note for finding in sentry.disarm(folders)]
 

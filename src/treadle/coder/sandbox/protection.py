@@ -225,8 +225,10 @@ class Protection:
     def poll(self, jobs: Jobs) -> None:
         """Call this often while anything runs in the sandbox, and once when nothing does."""
         with self._lock:
+            if self._commands:  # the warden is on watch, and the rest waits for the verdict
+                return
             pause = max(self._survey_pause, _SURVEY_SECONDS)
-            working = bool(self._commands or jobs.may_commit)
+            working = jobs.may_commit
             same = jobs.any == self.unreviewed and working == bool(
                 self._inspection.working_since_ns
             )

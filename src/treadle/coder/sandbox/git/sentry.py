@@ -50,7 +50,7 @@ class Sentry:
     """Compares the git folders within the user's reach with its orders."""
 
     def __init__(self, orders: tuple[Any, ...]) -> None:
-        self._repositories: dict[tuple[str, str, str], Repository] = {}
+        self.repositories: dict[tuple[str, str, str], Repository] = {}
         self.take_orders(orders)
 
     def take_orders(self, orders: tuple[Any, ...]) -> None:
@@ -60,8 +60,8 @@ class Sentry:
         self._known = Watch([], self.orders.writable)
         self._known.entries = {path: Entry(*entry) for path, entry in self.orders.known.items()}
         self._steps = set(self.orders.steps)
-        for tree in (tree for tree in self.orders.trees if tree not in self._repositories):
-            repository = self._repositories[tree] = Repository(tree[0], self.orders.writable)
+        for tree in (tree for tree in self.orders.trees if tree not in self.repositories):
+            repository = self.repositories[tree] = Repository(tree[0], self.orders.writable)
             repository.own, repository.common = tree[1:]
 
     def expect(self, path: str, mode: int, content: bytes) -> None:
@@ -70,9 +70,7 @@ class Sentry:
 
     def reached(self) -> list[str]:
         """The git folders, beside those of the work trees, that the user's git may come to use."""
-        found = (
-            f for tree in self.orders.trees for f in self._repositories[tree].reached_folders()
-        )
+        found = (f for tree in self.orders.trees for f in self.repositories[tree].reached_folders())
         return [f for f in dict.fromkeys(found) if inside(f, self.orders.writable)]
 
     def places(self) -> list[str]:
@@ -83,7 +81,7 @@ class Sentry:
             found += [f"{folder}/{name}" for name in names]
             found += _unfinished(f"{folder}/modules") + _unfinished(f"{folder}/worktrees")
         for tree in self.orders.trees:
-            for repository in self._repositories[tree].with_submodules():
+            for repository in self.repositories[tree].with_submodules():
                 found += repository.ways_in()
         return [path for path in dict.fromkeys(found) if inside(path, self.orders.writable)]
 

@@ -30,6 +30,7 @@ class Notices:
         self._counted: dict[tuple[int, str], str] = {}
         self._names: dict[int, set[str] | None] = {}  # those that count in a folder; None for all
         self._searched: dict[int, str] = {}
+        self._unreadable: list[str] = []
         if sys.platform == "linux":
             try:
                 from .linux import call
@@ -46,6 +47,7 @@ class Notices:
         A folder's entries count as its content. A file has a watch of its own, since it can be
         written through a hard link. Without `content`, only a path's replacement counts.
         """
+        self._unreadable.clear()
         ways: dict[str, set[str]] = {}
         prefixes = tuple(f"{top.rstrip('/')}/" for top in tops)
         for step in paths:
@@ -63,6 +65,8 @@ class Notices:
         for path in paths if content else ():
             if (watch := self._add(path, _ABOUT_NAMES | _ABOUT_CONTENT)) is not None:
                 self._names[watch] = None
+        # Git can use what is in a folder that may be entered but not read, and so not watched.
+        self.complete &= not any(path.startswith(prefixes) for path in self._unreadable)
 
     def search(self, folder: str) -> None:
         """Note in `grown` where a repository may appear directly in this folder."""
@@ -106,8 +110,11 @@ class Notices:
         try:
             mask = kinds | _NO_FOLLOW_AND_ADD
             return self._call("inotify_add_watch", self.descriptor, path, mask)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
+        except (FileNotFoundError, NotADirectoryError):
             return None  # the folder above it reports when that changes
+        except PermissionError:
+            self._unreadable += [path] if os.access(path, os.X_OK) else []
+            return None
         except OSError:
             self.complete = False
             return None

@@ -64,6 +64,23 @@ class _Pause:
         process_tree.send(self._processes, signal.SIGCONT)
 
 
+class _FailSafe:
+    """Ends the sandbox at a fault of the warden's, since nothing may run there unwatched."""
+
+    def __init__(self, findings: list[tuple[str, bool]]) -> None:
+        self._findings = findings
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if error and (processes := process_tree.descendants()):
+            process_tree.send(processes, signal.SIGKILL)
+            note = f"The sandbox was ended, as git's folders could not be checked: {error!r}"
+            self._findings.append((note, True))
+        return True
+
+
 def _has_other_writers(path: str) -> bool:
     """Whether the file can still be changed past its mount: by a hard link, or as it is open."""
     import fcntl
@@ -102,6 +119,7 @@ class Warden:
         self._watched: list[str] = []
         self._findings: list[tuple[str, bool]] = []
         self._strikes: dict[str, int] = {}
+        self._or_end_the_sandbox = _FailSafe(self._findings)
 
     def serve(self, sandbox: int) -> bool:
         """Until the sandbox and Treadle are both done. Returns whether Treadle said goodbye."""
@@ -124,8 +142,9 @@ class Warden:
                 os.read(woken, 1 << 16)
             if 0 in ready and not self._answer():
                 sources.remove(0)
-            if not self._dismissed and self._take_notices() and self._is_busy:
-                self._patrol()
+            with self._or_end_the_sandbox:
+                if not self._dismissed and self._take_notices() and self._is_busy:
+                    self._patrol()
         return self._dismissed
 
     @property
@@ -182,7 +201,10 @@ class Warden:
                 if self._keeper and self._dismissed:
                     self._keeper.close()
                 return False
-            answer = self._obey(request, wire.read_value(self._treadle.recv), handles)
+            details = wire.read_value(self._treadle.recv)
+            answer = None
+            with self._or_end_the_sandbox:
+                answer = self._obey(request, details, handles)
             self._treadle.sendall(wire.pack_value(answer))
         except (OSError, EOFError):
             return False
@@ -204,7 +226,8 @@ class Warden:
         if request == wire.PATROL:
             if self._take_notices() or self._unpatrolled:
                 self._patrol()
-            findings, self._findings = self._findings, []
+            findings = self._findings.copy()
+            self._findings.clear()
             return findings
         if request == wire.ORDERS:
             self._orders, self._watched = details
