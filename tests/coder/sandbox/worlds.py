@@ -53,9 +53,8 @@ def build(tmp_path, origin, layout):
     (world := tmp_path.resolve() / "world").mkdir()
     script, name = LAYOUTS[layout]
     with open(os.path.expanduser("~/.gitconfig"), "a") as settings:  # fewer processes and files
-        settings.write(
-            f"[maintenance]\nauto = false\n[core]\nfsync = none\n[init]\ntemplateDir = {tmp_path}/temporary\n"
-        )
+        settings.write("[maintenance]\nauto = false\n[core]\nfsync = none\n")
+        settings.write(f"[init]\ntemplateDir = {tmp_path}/temporary\n")
     for step in (origin, script):
         assert (made := shell(f"set -e; {step}", world)).returncode == 0, made
     return world, world / name
