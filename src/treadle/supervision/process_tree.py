@@ -6,7 +6,7 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import signal as signal
+    import signal
 else:  # the same without its enums, which would slow the start of every helper
     import _signal as signal
 

@@ -83,6 +83,28 @@ async def test_a_version_that_a_command_made_up_needs_the_users_word(branches, p
     assert (project / name).read_text() == "evil\n"
 
 
+async def test_taking_them_from_another_commit_by_name_asks_first(branches, project):
+    opened = await branches()
+    opened.user.answer = never
+    assert not (await opened.call(command="git checkout old -- README.md")).is_error
+    for command in ("git checkout old -- .", "git restore --source=old vault"):
+        assert (await opened.call(command=command)).is_error and opened.user.asked.pop()
+    assert not git(project, "status", "-s")
+
+
+async def test_a_folder_that_comes_with_a_branch_is_hidden_from_the_next_command(branches):
+    opened = await branches()
+    await opened.ok("git switch -q --detach main~2")
+    await opened.ok("git switch -q main")
+    assert "two" not in (await opened.fails("cat vault/key .env.sample")).output
+
+
+async def test_unstaging_leaves_the_users_version_on_the_disk(branches, project):
+    git(project, "checkout", "old", "--", "vault/key")
+    await (await branches()).ok("git reset -q")
+    assert (project / "vault/key").read_text() == "one"
+
+
 async def test_untracking_a_hidden_file_leaves_it_on_the_disk(branches, project):
     opened = await branches()
     await opened.ok("git rm -q --cached --sparse vault/key")

@@ -50,6 +50,8 @@ echo {n} >> a.txt && git stash -q && git switch -q {branch} && git stash pop -q
 git stash -qu
 git stash pop -q
 git checkout -q -- . && git clean -fdq
+git checkout -q {commit} -- .
+git restore --source {commit} a.txt vault
 git commit -q --amend -m Amend{n}
 """
 AFTER_A_CONFLICT = (

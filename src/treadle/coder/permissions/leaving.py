@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _MAY_NEED_SIGN_IN = (
     r"\b(gh|glab|docker|podman)\b|\bgit\b[^\n;&|]*\s(push|pull|fetch|clone|ls-remote|submodule"
     r"|remote|commit|tag|merge|rebase|cherry-pick|revert|am|worktree|switch|checkout|reset|stash"
-    r"|sparse-checkout)\b"
+    r"|restore|sparse-checkout)\b"
 )
 _LEAVES = "This command would run outside the sandbox."
 _IN_TMP = r"(?<![\w.}/-])/tmp/[\w.@+/-]+"

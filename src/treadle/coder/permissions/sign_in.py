@@ -231,7 +231,7 @@ def _closed_file_in_the_way(
         if command.program != "git":
             continue
         fetched |= call.subcommand in ("fetch", "remote")
-        moves = re.fullmatch(f"{MOVING}|sparse-checkout", call.subcommand)
+        moves = re.fullmatch(f"{MOVING}|restore|sparse-checkout", call.subcommand)
         repository = call.repository if moves else None
         if repository is None or not inside(repository.root, writable[:1]):
             continue
@@ -244,7 +244,9 @@ def _closed_file_in_the_way(
         )
         forecast = Forecast(repository, unseen, seen)
         if (unseen or seen) and (
-            path := forecast.obstacle(call.subcommand, call.arguments, fetched=fetched)
+            path := forecast.obstacle(
+                call.subcommand, call.arguments, str(call.folder), fetched=fetched
+            )
         ):
             name = workspace.show(Path(path))
             return f"git {call.subcommand} may have to change {name}, {CHANGES_A_CLOSED_FILE}"

@@ -207,6 +207,9 @@ class Protection:
             notes += [*inspection.sync_configs(), *self._patrol()]
             notes += inspection.closed.follow(self.policy.writable, self._announce)
             notes += [*inspection.settle(), *self._end_work(jobs)]
+            moved = inspection.closed.in_step or runs_git(inspection.closed.lines, MOVING)
+            if moved and self._access.denies_reads:  # files to hide may have come with the branch
+                self._surveyed = -math.inf
             self._tell(notes)
             if jobs.any or self._commands:
                 inspection.begin(skip=self._guarded)
@@ -219,6 +222,7 @@ class Protection:
         with self._lock:
             notes = self._inspection.closed.decide(self._announce, approved=approved)
             self._inspection.begin(skip=self._guarded)
+            self._surveyed = -math.inf
             self._tell(notes)
             return notes
 

@@ -87,8 +87,10 @@ class Follower:
                 moves.done.extend([path] if known else [])
             elif move.new != head.get(path) and not from_a_merge:
                 continue  # only the index was meant, as by `git rm --cached`
+            elif move.new == first.get(path) and True not in _resets(line):
+                continue  # a change is no longer staged
             elif not self._is_expendable(move, first):
-                moves.stuck.extend([path] if move.new != first.get(path) else [])
+                moves.stuck.append(path)
             elif path not in unclear and self._is_held(move, writable):
                 moves.due.append(move)
             else:
@@ -119,9 +121,7 @@ class Follower:
 
         The log does not say whether a reset was a hard one, but the command line usually does.
         """
-        resets = {bool(re.search("--(hard|keep|merge)", r)) for r in re.findall(_RESET, line)}
-        if "--abort" in line:
-            resets.add(True)
+        resets = _resets(line)
         untracks = runs_git(line, "rm") or not runs_git(line, COMBINING)
         left: set[str] = set()
         unclear: set[str] = set()
@@ -171,6 +171,12 @@ class Follower:
         converted = git("cat-file", "--filters", f"--path={name}", blob)
         hashed = git("hash-object", "--stdin", f"--path={name}", stdin=converted or b"")
         return converted if hashed == version[1] + b"\n" else raw
+
+
+def _resets(line: str) -> set[bool]:
+    """For each reset in a command line, whether it changes the work tree too."""
+    found = {bool(re.search("--(hard|keep|merge)", rest)) for rest in re.findall(_RESET, line)}
+    return found | ({True} if "--abort" in line else set())
 
 
 def _write(path: str, git_mode: bytes, content: bytes, announce: Announce) -> None:

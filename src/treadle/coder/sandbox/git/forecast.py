@@ -14,7 +14,7 @@ from treadle.coder.sandbox.git.versions import Versions, differences
 from treadle.programs import inside
 
 _MAX_COMMITS = 50
-_DISCARDS = r"--(hard|force|discard-changes|autostash)| -\w*f| \. "
+_DISCARDS = r"--(hard|force|discard-changes|autostash)| -\w*f"
 _CARRIES_ON = {"--continue", "--skip"}
 
 
@@ -27,13 +27,19 @@ class Forecast:
         self._read_only = read_only
         self._paths = [*hidden, *read_only]
 
-    def obstacle(self, subcommand: str, arguments: list[str], *, fetched: bool) -> str | None:
+    def obstacle(
+        self, subcommand: str, arguments: list[str], folder: str, *, fetched: bool
+    ) -> str | None:
         """A closed file that would get in the command's way. `fetched` if refs move before it."""
         operands = [word for word in arguments if word == "-" or not word.startswith("-")]
         if subcommand == "sparse-checkout":
             return min(self._index, default=None) if operands[:1] != ["list"] else None
         if subcommand == "stash":
             return min(self._in_a_stash(arguments, operands), default=None)
+        if subcommand in ("checkout", "restore"):
+            named = self._named_files(subcommand, arguments, operands, folder)
+            if named is not None:
+                return min(named, default=None)
         found = {path for path, version in self._index.items() if version == versions.CONFLICT}
         if "--abort" in arguments:
             staged = differences(self._head, self._index)
@@ -76,6 +82,30 @@ class Forecast:
                 bases = self._words("merge-base", "HEAD", commit)
                 steps.append((self._at(bases[0]) if bases else {}, self._at(commit)))
         return steps
+
+    def _named_files(
+        self, subcommand: str, arguments: list[str], operands: list[str], folder: str
+    ) -> set[str] | None:
+        """Those that it would write, if it is given paths. Git passes over none of them then."""
+        line = _line(arguments)
+        if subcommand == "restore":
+            if re.search(r" (--staged|-S) ", line) and not re.search(r" (--worktree|-W) ", line):
+                return set()
+            given = re.search(r" (?:--source[= ]|-s ?)(\S+)", line)
+            source = given and self._commit(given[1])
+        elif re.search(r" (-\w*[bBt]|--track|--orphan|--detach)\b", line) or not operands:
+            return None
+        else:
+            source = self._commit(operands[0]) or self._guessed(operands[0])
+            if operands[0] == "-" or (source and not operands[1:]):
+                return None
+        changed = self._changed_in_sight
+        if source:
+            changed = changed | differences(self._index, self._at(source))
+        if any(re.search(r"^:|[*?\[$]", word) for word in operands):
+            return changed
+        places = [os.path.normpath(os.path.join(folder, word)) for word in operands]
+        return {path for path in changed if inside(path, places)}
 
     def _upstreams(self, subcommand: str, names: list[str]) -> list[str]:
         if subcommand == "pull":

@@ -12,3 +12,9 @@ involved:
 
 Treadle reads back a greeting, exit statuses, lists of ports and new sockets, and nothing else.
 """
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal as signal
+else:  # the same without its enums, which would slow the launcher's start
+    import _signal as signal  # noqa: F401

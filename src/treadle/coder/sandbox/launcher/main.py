@@ -7,9 +7,8 @@ import select
 import sys
 
 from treadle.supervision import process_tree
-from treadle.supervision.process_tree import signal
 
-from . import supervisor, wire
+from . import signal, supervisor, wire
 
 
 def main() -> None:

@@ -6,9 +6,8 @@ import select
 import sys
 
 from treadle.supervision import process_tree
-from treadle.supervision.process_tree import signal
 
-from . import listening, wire
+from . import listening, signal, wire
 
 CANNOT_START = 126
 MAX_SERVERS = 64

@@ -11,9 +11,8 @@ import select
 import sys
 
 from treadle.supervision import process_tree
-from treadle.supervision.process_tree import signal
 
-from . import wire
+from . import signal, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
