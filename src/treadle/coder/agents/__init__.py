@@ -18,7 +18,7 @@ async def install(session: CodingSession) -> None:
     session.parts.declared["task"] = agents.task
     session.parts.inboxes.append(agents)
     session.parts.wrappers.append(agents.wrap_turn)
-    description = "List the subagents that tasks can be given to."
+    description = "List the subagents that tasks can be given to"
     session.add_command(Command("agents", description, agents.report, while_busy=True, doctor=True))
     session.add_command(worktrees_command(session.project))
     if session.settings.overrides.agents is not None:

@@ -24,7 +24,5 @@ async def install(session: CodingSession) -> None:
 
         return await show_context(session)
 
-    session.add_command(
-        Command("compact", "Summarise the conversation.", compact, "[WHAT TO KEEP]")
-    )
-    session.add_command(Command("context", "Show what fills the window.", context, while_busy=True))
+    session.add_command(Command("compact", "Summarise the conversation", compact, "[WHAT TO KEEP]"))
+    session.add_command(Command("context", "Show what fills the window", context, while_busy=True))

@@ -66,11 +66,11 @@ __all__ = [
 ]
 
 _COMMANDS = (
-    ("new", "Start a new session.", ""),
-    ("fork", "Go on in a copy of this session.", ""),
-    ("resume", "Switch to another session.", "[ID | NAME | WORDS]"),
-    ("rewind", "Go back to an earlier prompt.", "[N [conversation|files|both]]"),
-    ("export", "Write this session as Markdown.", "[FILE]"),
+    ("new", "Start a new session", ""),
+    ("fork", "Go on in a copy of this session", ""),
+    ("resume", "Switch to another session", "[ID | NAME | WORDS]"),
+    ("rewind", "Go back to an earlier prompt", "[N [conversation|files|both]]"),
+    ("export", "Write this session as Markdown", "[FILE]"),
 )
 
 NEEDS = ("undo",)

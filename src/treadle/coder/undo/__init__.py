@@ -34,9 +34,9 @@ __all__ = [
 ]
 
 _COMMANDS = (
-    ("undo", "Take back the last turn's changes to files.", "[PATH]... [--dry-run]"),
-    ("redo", "Reverse an undo.", "[--dry-run]"),
-    ("diff", "Review what this session, or its last turn, changed.", "[session|turn]"),
+    ("undo", "Take back the last turn's changes to files", "[PATH]... [--dry-run]"),
+    ("redo", "Reverse an undo", "[--dry-run]"),
+    ("diff", "Review what this session, or its last turn, changed", "[session|turn]"),
 )
 
 AFTER = ("hooks", "permissions")  # so that it records inside their turn wrappers

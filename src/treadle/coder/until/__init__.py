@@ -33,7 +33,7 @@ AFTER = ("hooks",)  # so that a prompt's hooks run once, not for each attempt
 async def install(session: CodingSession) -> None:
     """Add `/until`, and the wrapper that repeats a turn until its check passes."""
     session.parts.wrappers.append(functools.partial(_wrap, session))
-    session.add_command(Command("until", "Keep working until a command passes.", _until, _HINT))
+    session.add_command(Command("until", "Keep working until a command passes", _until, _HINT))
 
 
 async def _wrap(session: CodingSession, turn: Turn, proceed: Proceed) -> Result[Any]:

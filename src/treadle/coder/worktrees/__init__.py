@@ -40,7 +40,7 @@ def worktrees_of(project: Project) -> "Worktrees":
 def worktrees_command(project: Project) -> Command:
     """/worktrees."""
     run = functools.partial(_run, project)
-    return Command("worktrees", "List or remove worktrees.", run, _HINT, True)
+    return Command("worktrees", "List or remove worktrees", run, _HINT, True)
 
 
 async def _run(project: Project, arguments: str) -> Answer:
