@@ -41,6 +41,8 @@ def hint(output: str, backend: Backend, policy: Policy, cwd: str, *, failed: boo
         for name in re.findall(r"(?m)^\t(.+)", text):
             if hidden := next((p for p in policy.unreadable if p.endswith(f"/{name}")), None):
                 return f"The sandbox hides {hidden}, so git cannot update it. {leave}"
+    if failed and "outside of your sparse-checkout" in lower:
+        return f"Git passes over files that the sandbox hides or protects. {leave}"
     if failed or _READ_ONLY in lower or re.search(_HALF_DONE, lower):
         for line in reversed(text.split("\n")):
             if cause := _cause_in(line[:1000], backend, policy, cwd):

@@ -105,6 +105,9 @@ class Forecast:
         if any(re.search(r"^:|[*?\[$]", word) for word in operands):
             return changed
         places = [os.path.normpath(os.path.join(folder, word)) for word in operands]
+        # Git would say that it knows no such file.
+        unknown = [place for place in places if inside(place, self._paths)]
+        changed = changed | {path for path in self._index if inside(path, unknown)}
         return {path for path in changed if inside(path, places)}
 
     def _upstreams(self, subcommand: str, names: list[str]) -> list[str]:

@@ -89,6 +89,21 @@ def named_ports(command: str, environment: Mapping[str, str], root: Path) -> set
     texts = [text for name, text in urls if re.search(_SERVICE_VARIABLE, name)]
     folders = (str(root), os.path.expanduser("~"))
     files = [f"{folder}/{name}" for folder in folders for name in _SERVICE_FILES]
-    for file in filter(os.path.isfile, [*files, f"{git_folders(root)[1]}/config"]):
-        texts.append((read_plain(os.path.realpath(file)) or b"").decode(errors="replace"))
-    return {int(port) for text in (command, *texts) for port in re.findall(_LOOPBACK_URL, text)}
+    if not os.access(config := f"{root}/.git/config", os.F_OK):
+        config = f"{git_folders(root)[1]}/config"
+    ports = {port for text in (command, *texts) for port in _ports_in(text)}
+    for file in (file for file in (*files, config) if os.access(file, os.R_OK)):
+        with contextlib.suppress(OSError):
+            status = os.stat(file)
+            ports |= _ports_in_file(file, (status.st_ino, status.st_size, status.st_ctime_ns))
+    return ports
+
+
+def _ports_in(text: str) -> frozenset[int]:
+    return frozenset(map(int, re.findall(_LOOPBACK_URL, text))) if "://" in text else frozenset()
+
+
+@functools.lru_cache(maxsize=64)
+def _ports_in_file(file: str, stamp: object) -> frozenset[int]:
+    """It is read again only when its `stamp` has changed."""
+    return _ports_in((read_plain(os.path.realpath(file)) or b"").decode(errors="replace"))
