@@ -1,6 +1,6 @@
 """The cost of undo snapshots on a large repository, against `git status`.
 
-    python benchmarks/undo.py [--files 50000] [--runs 9]
+    python benchmarks/undo.py [--files 50000] [--runs 9] [--first FOLDER]
 
 Exits with 1 if a snapshot after the first takes 3 times as long as `git status`, or longer.
 """
@@ -85,10 +85,14 @@ def journal_seconds(root: Path, calls: int = 200) -> float:
             return seconds(record) / calls
 
 
-def measure(root: Path, files: int, runs: int) -> bool:
+def measure_first(root: Path) -> None:
     print(f"first snapshot: {seconds(lambda: snapshot(root)):.2f} s", end=", ")
     size = sum(path.stat().st_size for path in undo_folder(root).iterdir())
     print(f"{size / 1e6:.0f} MB on disk")
+
+
+def measure(root: Path, files: int, runs: int) -> bool:
+    measure_first(root)
     met = True
     for changed in (0, 20):
         ours = []
@@ -116,10 +120,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=50_000)
     parser.add_argument("--runs", type=int, default=9)
+    parser.add_argument("--first", type=Path, help="time only a first snapshot, of this folder")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         base = Path(folder).resolve()
         os.environ.update(HOME=folder, XDG_DATA_HOME=str(base / "data"), GIT_CONFIG_NOSYSTEM="1")
+        if options.first:
+            measure_first(options.first.resolve())
+            return 0
         make_repository(base / "project", options.files)
         return 0 if measure(base / "project", options.files, options.runs) else 1
 

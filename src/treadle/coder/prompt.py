@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from treadle.coder.access import Access
@@ -45,8 +46,8 @@ class Environment(PromptSource):
         if (workspace.root / ".git").exists():
             lines.append(f"Git repository: {workspace.root}")
             lines += await self._git_state(workspace)
-        if entries := self._entries(workspace):
-            lines.append(f"Here at the start: {_listed(entries)}")
+        if entries := _listed(self._entries(workspace)):
+            lines.append(f"Here at the start: {entries}")
         lines.append(f"Platform: {sys.platform}. Date: {time.strftime('%Y-%m-%d')}.")
         return escape_surrogates("\n".join(lines))
 
@@ -60,30 +61,48 @@ class Environment(PromptSource):
         except (GitError, OSError, TimeoutError):
             return []
         branch = heading.removeprefix("No commits yet on ").partition("...")[0]
-        paths = [workspace.root / name for _, name in rows]
-        changed = [workspace.show(path) for path in paths if self._readable(path, workspace)]
+        paths = (workspace.root / name for _, name in rows)
+        changed = (workspace.show(path) for path in paths if self._readable(path, workspace))
         changes = _listed(changed) or "none"
         return [f"Branch: {_listed([branch])}. Uncommitted at the start: {changes}"]
 
     def _readable(self, path: Path, workspace: Workspace) -> bool:
         return self._session.get(Access).readable(path, workspace)
 
-    def _entries(self, workspace: Workspace) -> list[str]:
+    def _entries(self, workspace: Workspace) -> Iterable[str]:
         """Folders first, and without dot files, which say less about a project."""
         try:
             with os.scandir(workspace.cwd) as scanned:
                 entries = [e for e in itertools.islice(scanned, 500) if not e.name.startswith(".")]
         except OSError:
             return []
-        shown = [entry for entry in entries if self._readable(Path(entry.path), workspace)]
-        names = [entry.name + "/" * os.path.isdir(entry) for entry in shown]
-        return sorted(names, key=lambda name: (not name.endswith("/"), name))
+        names = [entry.name + "/" * _is_folder(entry) for entry in entries]
+        names.sort(key=lambda name: (not name.endswith("/"), name))
+        return (name for name in names if self._readable(workspace.cwd / name, workspace))
 
 
-def _listed(names: list[str]) -> str:
-    """Anyone may have chosen a file's name, so none can start a line or run to a paragraph."""
-    plain = [name for name in names if name.isprintable() and len(name) <= MAX_NAME_CHARACTERS]
-    quoted = [json.dumps(name, ensure_ascii=False) if " " in name else name for name in plain]
-    ends = itertools.accumulate(len(name) + 1 for name in quoted)
-    shown = [name for name, end in zip(quoted, ends, strict=True) if end <= MAX_LIST_CHARACTERS]
-    return " ".join(shown + ["..."] * (len(shown) < len(names)))
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link that leads nowhere we may look
+        return False
+
+
+def _listed(names: Iterable[str]) -> str:
+    """As many as fit, and it takes no more from `names`, since each is checked against the rules.
+
+    Anyone may have chosen a file's name, so none can start a line or run to a paragraph.
+    """
+    shown = []
+    room = MAX_LIST_CHARACTERS
+    more = False
+    for name in names:
+        if not name.isprintable() or len(name) > MAX_NAME_CHARACTERS:
+            more = True
+            continue
+        quoted = json.dumps(name, ensure_ascii=False) if " " in name else name
+        if (room := room - len(quoted) - 1) < 0:
+            more = True
+            break
+        shown.append(quoted)
+    return " ".join([*shown, "..."] if more else shown)
