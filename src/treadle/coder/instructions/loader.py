@@ -120,7 +120,8 @@ def _without_comments(text: str) -> str:
     """An HTML comment on lines of its own is a note for people, unless it is in a code block."""
     if "-->" not in text:
         return text
-    comment = r"^[ \t]*<!--(?:(?!-->|<!--).)*+-->[ \t]*(?:\n|\Z)"
+    # An atomic group, since before Python 3.11.5 a possessive one would run past the end.
+    comment = r"^[ \t]*<!--(?>(?:(?!-->|<!--).)*)-->[ \t]*(?:\n|\Z)"
     return re.sub(rf"(?ms){_CODE_BLOCK}|{comment}", lambda m: m[0] if m[1] else "", text)
 
 

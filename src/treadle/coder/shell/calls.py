@@ -15,7 +15,7 @@ from treadle.llm.text import escape_surrogates
 from treadle.tools import RunContext, ToolError, ToolOutput
 
 PROMPT_SECONDS = 10  # the longest wait for a job with a terminal to answer
-_CD = r"""(?:cd|pushd)[ \t]+(?P<to>(?:[^\s;&|()<>'"]|'[^']*'|"[^"]*")++)"""
+_CD = r"""(?:cd|pushd)[ \t]+(?P<to>(?>(?:[^\s;&|()<>'"]+|'[^']*'|"[^"]*")+))"""
 _CD_FORGOTTEN = "Each command gets a new shell, so cd does not last. Pass cwd, or cd each time."
 _ENDS_BY_SETTING = (
     r"(?:\A|[;\n]|&&)[ \t]*(?:export [^;&|\n]+|(?:source|\.) \S*activate|conda activate \S+)\s*\Z"
