@@ -1,6 +1,7 @@
 """What is planted for git is disarmed at once, from outside Treadle, and after its death too."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import subprocess
@@ -77,6 +78,25 @@ async def test_a_command_that_keeps_planting_is_ended(bench, kind, project):
     finished = await opened.fails("while :; do echo /evil > .git/commondir; done")
     assert "kept changing" in str(finished.notes) and not list(project.glob(".git/commondir*"))
     await opened.ok("git status")
+
+
+def git_is_asleep_in(folder):
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if b"\0ls-files\0-z\0-s\0" in (process / "cmdline").read_bytes():
+                asleep = "State:\tS" in (process / "status").read_text()
+                if asleep and (process / "cwd").readlink() == folder:
+                    return (folder / ".git/index").is_fifo()
+    return False
+
+
+async def test_a_command_that_makes_the_wardens_git_hang_is_ended(bench, project):
+    opened = await bench("bubblewrap")
+    hang = "touch .git/sharedindex.x; cp .git/index kept; mkfifo pipe; mv pipe .git/index"
+    running = asyncio.create_task(opened.run(f"{hang}; {WAIT.format('never')}"))
+    await eventually(lambda: git_is_asleep_in(project))
+    (project / "kept").rename(project / ".git/index")  # only the git that waits is still stuck
+    assert "made git hang" in str((await running).notes)
 
 
 async def test_a_job_cannot_change_hooks_where_nothing_is_mounted(bench, project):

@@ -28,9 +28,13 @@ REDIRECTION = "commondir"
 DISARMED = "commondir.disarmed"
 #: The sandbox is ended once one path has been planted this often, with no pause between commands.
 MAX_STRIKES = 20
+_ENDED = "so the sandbox was ended, with its commands and jobs"
 #: Where the kernel gives no notices.
 _POLL_SECONDS = 0.25
 _MAX_CONFIG = 4 << 20
+#: During a patrol it looks up this often. A git of its own that sleeps through so many is stuck.
+_TICK_SECONDS = 0.05
+_STUCK_TICKS = 20
 #: Importing one of these would load all of Treadle. Their light modules are enough here.
 _PACKAGES = ("coder", "coder.access", "coder.config", "coder.config.claude", "coder.sandbox")
 
@@ -118,11 +122,15 @@ class Warden:
         self._watched: list[str] = []
         self._findings: list[tuple[str, bool]] = []
         self._strikes: dict[str, int] = {}
+        self._sandbox = 0
+        self._asleep: list[bytes] = []  # what each tick has seen of a git that sleeps
         self._or_end_the_sandbox = _FailSafe(self._findings)
 
     def serve(self, sandbox: int) -> bool:
         """Until the sandbox and Treadle are both done. Returns whether Treadle said goodbye."""
         woken, _ = process_tree.watch_children()
+        self._sandbox = sandbox
+        signal.signal(signal.SIGALRM, self._look_up)
         notices = self._notices
         sources = [woken, 0, *([notices.descriptor] if notices.complete else [])]
         alive = True
@@ -243,6 +251,25 @@ class Warden:
     def _patrol(self) -> None:
         if not self._orders:
             return
+        self._asleep = []
+        signal.setitimer(signal.ITIMER_REAL, _TICK_SECONDS, _TICK_SECONDS)
+        try:
+            self._search_and_disarm()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _look_up(self, *_: object) -> None:
+        """A command can put a pipe where git reads, and so hold a patrol up while it plants."""
+        self._disarm_redirections()
+        state = _sleep_of_children(but=self._sandbox)
+        self._asleep = [*self._asleep, state] if state in self._asleep else [state]
+        if state and len(self._asleep) == _STUCK_TICKS:
+            process_tree.send(process_tree.descendants(), signal.SIGKILL)
+            note = f"A command made git hang, as with a pipe for one of its files, {_ENDED}."
+            self._findings += [(note, True)] if (note, True) not in self._findings else []
+            self._unpatrolled = True
+
+    def _search_and_disarm(self) -> None:
         sentry = self._load_sentry()
         self._unpatrolled = False
         for _ in range(MAX_STRIKES):  # a new git folder may have filled before it was watched
@@ -260,8 +287,7 @@ class Warden:
                     self._findings.append((note, refusal))
                 elif self._strikes[path] == MAX_STRIKES and processes:
                     process_tree.send(process_tree.descendants(), signal.SIGKILL)
-                    ended = "so the sandbox was ended, with its commands and jobs"
-                    self._findings.append((f"A command kept changing {path}, {ended}.", True))
+                    self._findings.append((f"A command kept changing {path}, {_ENDED}.", True))
 
     def _load_sentry(self) -> "Sentry":
         """On first need, since many sandboxes never change a git folder."""
@@ -288,3 +314,20 @@ class Warden:
                 except OSError:
                     continue
                 break
+
+
+def _sleep_of_children(*, but: int) -> bytes:
+    """Something that stays the same while they sleep without waking. Empty if one does not."""
+    statuses = b""
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
+            children = [int(word) for word in file.read().split() if int(word) != but]
+        for child in children:
+            with open(f"/proc/{child}/status", "rb") as file:
+                status = file.read()
+            if b"\nState:\tS" not in status:
+                return b""
+            statuses += b"%d%s" % (child, status.partition(b"voluntary_ctxt_switches")[2])
+    except OSError:
+        return b""
+    return statuses
