@@ -51,7 +51,13 @@ _LINUX = (
 
 
 def candidates(wanted: str) -> list[Backend]:
-    offered = {"linux": _LINUX, "darwin": (Backend("seatbelt"),)}.get(sys.platform, ())
+    """The backends to try, in order, for the setting `sandbox.backend`."""
+    offered: tuple[Backend, ...] = {"linux": _LINUX, "darwin": (Backend("seatbelt"),)}.get(
+        sys.platform, ()
+    )
+    if _LINUX[0] in offered and caches.hold_treadle():
+        # The launcher would start from an overlay, in which an earlier command can have changed it.
+        offered = _LINUX[1:]
     return [backend for backend in offered if wanted in ("auto", backend.name)]
 
 

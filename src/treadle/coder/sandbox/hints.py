@@ -17,6 +17,9 @@ _OFFLINE = (
     "|unable to resolve host|failed to establish a new connection"
 )
 _REFUSED = "connection refused|econnrefused|(couldn't|could not|cannot|failed to) connect"
+#: Node and Go report a folder that could not be made as one that is missing. Others give no cause.
+_NOT_MADE = r"\bmkdir '|(unable to|failed to|could ?n.t|cannot) (create|write)"
+_CROSS_DEVICE = "cross-device link"
 #: Git says these, and goes on to exit with 0.
 _HALF_DONE = "unable to (unlink|create file)|could not (write|lock) config file"
 _PATH = r"(?<![\w.:/~-])[\w.~/@+-]*[./][\w./@+-]*"
@@ -47,6 +50,11 @@ def hint(output: str, backend: Backend, policy: Policy, cwd: str, *, failed: boo
         for line in reversed(text.split("\n")):
             if cause := _cause_in(line[:1000], backend, policy, cwd):
                 return f"{cause} {leave}"
+    if failed and backend.namespaces and _CROSS_DEVICE in lower:
+        return (
+            "In the sandbox, $TMPDIR, the caches and the project are separate file systems. Copy "
+            f"the file instead, or set TMPDIR to a folder in the project. {leave}"
+        )
     if failed and backend.namespaces and re.search(_REFUSED, lower):
         what = "servers and sockets" if isolated else "Unix sockets"
         text = f"The sandbox reaches only the {what} that its own commands started."
@@ -65,7 +73,8 @@ def _cause_in(line: str, backend: Backend, policy: Policy, cwd: str) -> str | No
     busy = backend.namespaces and "resource busy" in lower
     denied = bool(re.search(_DENIED, lower))
     missing = bool(re.search(_MISSING, lower))
-    if not (read_only or busy or denied or missing):
+    not_made = bool(re.search(_NOT_MADE, lower))
+    if not (read_only or busy or denied or missing or not_made):
         return None
     # The first word is the name of the program that complains.
     named = re.findall(_PATH, line.partition(": ")[2] or line)
@@ -78,13 +87,22 @@ def _cause_in(line: str, backend: Backend, policy: Policy, cwd: str) -> str | No
             return f"The sandbox protects {path} from changes.{stays}"
         if policy.may_write(path):
             continue
-        if denied and not backend.namespaces:
+        vague = not_made and not denied and _is_a_tools_own(path)
+        if vague or (denied and not backend.namespaces):
             read_only = True
         elif missing and _only_outside(path, backend):
             return f"{path} exists outside the sandbox, which has its own /tmp and /run."
     if read_only and policy.frozen:
         return "The project is read-only."
-    return "The sandbox lets commands write only in the project and $TMPDIR." if read_only else None
+    if not read_only:
+        return None
+    remedy = " A virtual environment in the project would work." if "-packages/" in line else ""
+    return f"The sandbox lets commands write only in the project and $TMPDIR.{remedy}"
+
+
+def _is_a_tools_own(path: str) -> bool:
+    """Whether it is among the hidden folders in the home directory, which the user can write."""
+    return path.startswith(os.path.expanduser("~/."))
 
 
 def _only_outside(path: str, backend: Backend) -> bool:
