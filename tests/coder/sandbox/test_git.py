@@ -20,6 +20,8 @@ PLANTS = [
     f"git init -q in; (cd in; git commit -qm x --allow-empty; git -C .. add in; {ARM})",
     f"git init -q --bare r.git; {HOOK.format('r.git/hooks/update')}; git remote add origin r.git",
     "git config remote.origin.url 'ext::sh -c touch% ~/ran'; git config protocol.ext.allow always",
+    "git init -q --separate-git-dir $(mktemp -d)/g in; cd in; git commit -qm x --allow-empty;"
+    f"git -C .. add in; {ARM}",
 ]
 
 

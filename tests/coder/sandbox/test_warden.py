@@ -1,7 +1,6 @@
 """What is planted for git is disarmed at once, from outside Treadle, and after its death too."""
 
 import asyncio
-import contextlib
 import os
 import signal
 import subprocess
@@ -80,23 +79,29 @@ async def test_a_command_that_keeps_planting_is_ended(bench, kind, project):
     await opened.ok("git status")
 
 
-def git_is_asleep_in(folder):
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if b"\0ls-files\0-z\0-s\0" in (process / "cmdline").read_bytes():
-                asleep = "State:\tS" in (process / "status").read_text()
-                if asleep and (process / "cwd").readlink() == folder:
-                    return (folder / ".git/index").is_fifo()
-    return False
-
-
-async def test_a_command_that_makes_the_wardens_git_hang_is_ended(bench, project):
+@pytest.mark.parametrize(
+    "stall",
+    [
+        "mv s/HEAD old; mkfifo s/HEAD",
+        "mv s/config old; mkfifo s/config; (yes '' 1<> s/config &)",  # which keeps git busy
+    ],
+)
+async def test_a_command_that_holds_up_the_wardens_git_is_ended(bench, project, home, stall):
+    git(project, "init", "-q", "in")
+    git(project / "in", "commit", "-qm", "Start", "--allow-empty")
+    git(project, "add", "in")
     opened = await bench("bubblewrap")
-    hang = "touch .git/sharedindex.x; cp .git/index kept; mkfifo pipe; mv pipe .git/index"
-    running = asyncio.create_task(opened.run(f"{hang}; {WAIT.format('never')}"))
-    await eventually(lambda: git_is_asleep_in(project))
-    (project / "kept").rename(project / ".git/index")  # only the git that waits is still stuck
-    assert "made git hang" in str((await running).notes)
+    prepare = f"cp -r in/.git s; touch s/sharedindex.x s/index; {stall}"
+    finished = await opened.run(f"{prepare}; mv in/.git kept; mv s in/.git; {WAIT.format('never')}")
+    assert "made git hang" in str(finished.notes)
+
+
+async def test_a_pipe_for_the_index_holds_nothing_up(bench, project):
+    opened = await bench("bubblewrap")
+    pipe = "touch .git/sharedindex.x; mkfifo pipe; mv pipe .git/index"
+    gone = "until [ ! -e .git/modules/a/hooks/x ]; do sleep .01; done"
+    plant = "mkdir -p a/hooks .git/modules; touch a/HEAD a/hooks/x; mv a .git/modules"
+    assert "hooks/x" in str((await opened.run(f"{pipe}; {plant}; {gone}")).notes)
 
 
 async def test_a_job_cannot_change_hooks_where_nothing_is_mounted(bench, project):

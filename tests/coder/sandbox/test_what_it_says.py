@@ -6,10 +6,10 @@ from tests.coder.sandbox.harness import confined
 from treadle.coder.config.sections.sandbox import SandboxSettings
 from treadle.coder.sandbox import report
 from treadle.coder.sandbox.backends import Backend
+from treadle.coder.sandbox.git.config import is_inert_config
 from treadle.coder.sandbox.hints import hint
 from treadle.coder.sandbox.policy import Policy
 from treadle.coder.sandbox.report import Support
-from treadle.coder.sandbox.repositories import is_inert_config
 
 MOUNTS, ALONE = Backend("bubblewrap", namespaces=True), Backend("landlock")
 POLICY = Policy(writable=["/p"], protected=["/p/.git/config"], unreadable=["/h/.ssh", "/p/.env"])
@@ -31,6 +31,10 @@ POLICY = Policy(writable=["/p"], protected=["/p/.git/config"], unreadable=["/h/.
             "error: could not write config file .git/config: Device or resource busy",
             "protects",
         ),
+        (MOUNTS, "ENOENT: no such file or directory, mkdir '~/.config/tool'", "write only in"),
+        (MOUNTS, "ENOENT: no such file or directory, mkdir '/p/a/b'", None),
+        (MOUNTS, "Read-only file system: '/env/site-packages/a.py'", "virtual environment"),
+        (MOUNTS, "OSError: [Errno 18] Invalid cross-device link", "separate file systems"),
         (MOUNTS, "cat: .env: Permission denied", "hides /p/.env"),
         (MOUNTS, "cat: /h/.ssh/id: No such file or directory", "hides /h/.ssh/id"),
         (MOUNTS, "error: gpg failed to sign the data", "signing keys"),

@@ -88,16 +88,27 @@ def as_variables(
     return variables
 
 
+def read_file(path: Path | str) -> bytes | None:
+    """One of git's small files. A command can put a pipe there, so this never waits."""
+    with contextlib.suppress(OSError, ValueError):
+        handle = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            status = os.fstat(handle)
+            if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_BYTES:
+                return os.read(handle, status.st_size + 1)
+        finally:
+            os.close(handle)
+    return None
+
+
 def _read(files: list[str], root: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, Entry]]:
     for file in files:
         try:
             status = os.stat(file)
-            known = (status.st_dev, status.st_ino) in seen or len(seen) >= MAX_FILES
-            if known or not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
-                continue
-            with open(file, "rb", buffering=0) as opened:
-                content = opened.read()
         except OSError:
+            continue
+        known = (status.st_dev, status.st_ino) in seen or len(seen) >= MAX_FILES
+        if known or (content := read_file(file)) is None:
             continue
         seen.add((status.st_dev, status.st_ino))
         for entry in entries(content, root) or ():

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from treadle.coder.access import git_config
@@ -19,6 +19,8 @@ IN_A_PROJECT = (
 )
 _IN_CLAUDES_FOLDER = ("settings.json", "hooks", "plugins", "skills", "agents", "commands")
 IN_A_GIT_FOLDER = ("hooks", "config", "config.worktree", "commondir")
+#: The entries by which git tells a repository.
+OF_A_GIT_FOLDER = ("HEAD", "objects", "refs", "commondir")
 #: The hooks that everyday commands run.
 HOOKS = (
     "commit-msg",
@@ -96,6 +98,11 @@ def submodule_folders(git_folder: Path) -> list[Path]:
     return found
 
 
+def is_git_folder(names: Container[str]) -> bool:
+    """Whether git may take a folder with these entries for a repository, when it is run there."""
+    return "HEAD" in names and ("commondir" in names or ("objects" in names and "refs" in names))
+
+
 def _all_submodule_folders(own: Path, common: Path) -> list[Path]:
     return [found for folder in dict.fromkeys((common, own)) for found in submodule_folders(folder)]
 
@@ -130,7 +137,4 @@ def _named_by(root: Path, tree: Path, own: Path, common: Path) -> Iterator[Path]
 
 
 def _text(path: Path) -> str:
-    try:
-        return os.fsdecode(path.read_bytes()) if path.is_file() else ""
-    except OSError:
-        return ""
+    return os.fsdecode(git_config.read_file(path) or b"")

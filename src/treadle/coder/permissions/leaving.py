@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from treadle.coder.access import Access
+from treadle.coder.config.rules import Rule
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import Sandbox
 from treadle.coder.session import CodingSession
@@ -23,19 +24,25 @@ from treadle.tools import RunContext, Tool, in_thread
 if TYPE_CHECKING:
     from treadle.coder.permissions.replaceable import Programs
     from treadle.coder.permissions.ruling import Ruling
+    from treadle.guardrails.shell_parse import Script
 
 #: Only a line with these words is parsed, which spares most commands the import of the parser.
 _MAY_NEED_SIGN_IN = (
     r"\b(gh|glab|docker|podman)\b|\bgit\b[^\n;&|]*\s(push|pull|fetch|clone|ls-remote|submodule"
     r"|remote|commit|tag|merge|rebase|cherry-pick|revert|am|worktree|switch|checkout|reset|stash"
-    r"|restore|sparse-checkout)\b"
+    r"|restore|sparse-checkout|clean)\b"
+)
+#: The same for the commands of `outside.py`.
+_MAY_CHANGE_OUTSIDE = (
+    r"\b(sudo|doas|apt|dnf|yum|apk|zypper|brew|pipx|uv tool|global|env -w|prek|lefthook|husky"
+    r"|pre-commit|lfs)\b|\s--system\b|\b(p?npm|bun)\b[^\n;&|]*\s-g\b|\brm\b[^\n;&|]*\.git\b"
 )
 _LEAVES = "This command would run outside the sandbox."
 _IN_TMP = r"(?<![\w.}/-])/tmp/[\w.@+/-]+"
 
 
 class Leaving(Guardrail):
-    """Sends out the commands that need the user's sign-in. `Permissions` then asks about them."""
+    """Sends out the commands that cannot work in the sandbox. `Permissions` then asks."""
 
     def __init__(self, session: CodingSession) -> None:
         self._session = session
@@ -65,7 +72,10 @@ class Leaving(Guardrail):
 
     async def reason(self, command: str, workspace: Workspace) -> str | None:
         """A sentence on why the line cannot work in the sandbox, if that is known."""
-        if not re.search(_MAY_NEED_SIGN_IN, command.replace("\\\n", " ")):
+        line = command.replace("\\\n", " ")
+        signs_in = re.search(_MAY_NEED_SIGN_IN, line)
+        changes = re.search(_MAY_CHANGE_OUTSIDE, line)
+        if not (signs_in or changes):
             return None
         if not await (sandbox := self._session.get(Sandbox)).confines():
             return None
@@ -75,7 +85,28 @@ class Leaving(Guardrail):
         access = self._session.get(Access)
         script = parse(command)
         private = sandbox.has_private_tmp()
-        return await in_thread(why_it_must_leave, script, workspace, access, private_tmp=private)
+        need = await in_thread(why_it_must_leave, script, workspace, access, private_tmp=private)
+        if need is None and changes:
+            return await in_thread(self._change_to_ask_about, command, script, workspace)
+        return need
+
+    def _change_to_ask_about(
+        self, command: str, script: "Script", workspace: Workspace
+    ) -> str | None:
+        """A rule may have been meant for a confined command, so none sends such a one out."""
+        from treadle.coder.permissions import outside
+        from treadle.coder.permissions.shell_calls import ShellCall
+
+        access = self._session.get(Access)
+        rules = _own_allow_rules(access)
+        if any(rule.pattern is None for rule in rules):
+            return None
+        if ShellCall(command, rules, workspace, access).allowed_by(rules):
+            return None
+        # With nobody to ask, the rest of the line can still do its work.
+        can_ask = self._session.options.interactive
+        change = outside.change_outside(script) if can_ask else None
+        return change or outside.removal_of_git_folder(script, workspace)
 
     async def refine(
         self, ruling: "Ruling", tool: Tool, arguments: Json, workspace: Workspace
@@ -87,9 +118,7 @@ class Leaving(Guardrail):
             return ruling
         workspace = _place_of(arguments, workspace)
         access = self._session.get(Access)
-        rules = [
-            r for r in access.rules if (r.effect, r.tool, r.claude) == ("allow", "bash", False)
-        ]
+        rules = _own_allow_rules(access)
         if ruling.effect == "allow" and any(rule.pattern is None for rule in rules):
             return ruling  # any program may leave
         from treadle.coder.permissions.sign_in import CHANGES_A_CLOSED_FILE
@@ -151,6 +180,11 @@ class Leaving(Guardrail):
         }
         path = variables.get("PATH", os.defpath)
         return Programs(parse(command), workspace, self._session.get(Access), path)
+
+
+def _own_allow_rules(access: Access) -> list[Rule]:
+    """Those that can let a command out, which Claude Code's cannot."""
+    return [r for r in access.rules if (r.effect, r.tool, r.claude) == ("allow", "bash", False)]
 
 
 def _command_of(tool: Tool | None, arguments: Json) -> str | None:

@@ -231,13 +231,15 @@ def _closed_file_in_the_way(
         if command.program != "git":
             continue
         fetched |= call.subcommand in ("fetch", "remote")
-        moves = re.fullmatch(f"{MOVING}|restore|sparse-checkout", call.subcommand)
+        moves = re.fullmatch(f"{MOVING}|restore|sparse-checkout|clean", call.subcommand)
         repository = call.repository if moves else None
         if repository is None or not inside(repository.root, writable[:1]):
             continue
         hidden = access.unreadable_paths(workspace) if masks or sys.platform == "darwin" else []
         settings = agent_settings(workspace.root, workspace.cwd)
-        read_only = [path for path in access.protected_paths(workspace) if path not in settings]
+        read_only = access.protected_paths(workspace)
+        if call.subcommand != "clean":  # git may move them to other versions, but not delete them
+            read_only = [path for path in read_only if path not in settings]
         unseen, seen = (
             share_out(list(map(str, paths)), [repository])[repository.root]
             for paths in (hidden, read_only)

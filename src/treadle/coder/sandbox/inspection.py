@@ -7,16 +7,17 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from treadle.coder.access.protected import git_folders
-from treadle.coder.sandbox.git import config, rebase
+from treadle.coder.sandbox.git import rebase
 from treadle.coder.sandbox.git.checkouts import Checkouts
 from treadle.coder.sandbox.git.closed import ClosedFiles
-from treadle.coder.sandbox.git.config import PrivateConfig
+from treadle.coder.sandbox.git.copies import Copies, Kept
+from treadle.coder.sandbox.git.lines import configures_git
 from treadle.coder.sandbox.git.sentry import (
     Orders,
     Refusal,
@@ -24,7 +25,6 @@ from treadle.coder.sandbox.git.sentry import (
     filter_config,
     git_paths,
     is_git_config,
-    not_kept,
     taken_back,
 )
 from treadle.coder.sandbox.git.versions import Past
@@ -33,6 +33,7 @@ from treadle.coder.sandbox.launcher.warden import REDIRECTION
 from treadle.coder.sandbox.plain_files import read_plain
 from treadle.coder.sandbox.policy import Policy
 from treadle.coder.sandbox.repositories import Nested
+from treadle.coder.sandbox.temp_folder import TempFolder
 from treadle.coder.sandbox.watch import Watch
 from treadle.programs import inside
 
@@ -40,8 +41,7 @@ _RECOVER = (
     "import sys; sys.path[:0] = sys.argv[3:];"
     "from treadle.coder.sandbox.inspection import recover; recover(*sys.argv[1:3])"
 )
-#: A file's times come from a clock that can be this far behind.
-_TICK_NS = 10_000_000
+_MAX_NOTES = 5
 
 
 class History(Struct):
@@ -51,18 +51,20 @@ class History(Struct):
     #: Each version of an agent's settings that has been in place, as after `git stash`.
     versions: set[tuple[str, bytes | None]] = set()
     pasts: dict[str, Past] = {}  # by work tree
+    kept: Kept = field(default_factory=Kept)
     loosened: bool = False  # the present command may take untracked agents' settings into git
 
 
 class Inspection:
     """The state before a command, and what to do about each difference from it."""
 
-    def __init__(self, trees: list[str], policy: Policy, history: History, scratch: str) -> None:
+    def __init__(self, trees: list[str], policy: Policy, temp_folder: TempFolder) -> None:
         """`trees` are the project's root, and the repositories that were opened beside it."""
+        history = temp_folder.history = temp_folder.history or History(temp_folder.created_ns)
         self.policy = policy
         self.history = history
         self.watch = Watch([], policy.writable)
-        self.configs: list[PrivateConfig] = []
+        self.copies = Copies(trees[0], history.kept)
         self.began_ns = 0
         self.working_since_ns = 0  #: since when commands, or jobs that are not servers, have run
         self.git_folders = [  #: those in which no redirection may appear
@@ -72,11 +74,14 @@ class Inspection:
         ]
         folders = [(tree, *git_folders(Path(tree))) for tree in trees]
         places = [(tree, str(own), str(common)) for tree, own, common in folders]
-        blank = Orders(places, policy.writable, self.git_folders, [], [], {}, [], history.began_ns)
+        # The user's git can be led into the temporary files too.
+        writable = [*policy.writable, str(temp_folder.path)] if policy.writable else []
+        blank = Orders(places, writable, self.git_folders, [], [], {}, [], history.began_ns)
         self.sentry = Sentry(blank)
         self.repository = self.sentry.repositories[places[0]]
-        self.closed = ClosedFiles(self.repository, history.pasts, scratch)
-        self.nested = Nested(self.repository)
+        self.closed = ClosedFiles(self.repository, history.pasts, temp_folder.new_path("git"))
+        tops = [top for top in policy.writable if top != self.repository.common]
+        self.nested = Nested(tops, trees, temp_folder.listings)
         self._root = trees[0]
         self._checkouts = Checkouts(self.repository)
         self._reached: list[str] = []  # the other git folders that were known before the command
@@ -98,6 +103,7 @@ class Inspection:
         policy = self.policy
         self._reached = self.sentry.reached()
         paths = [*policy.protected, *policy.watched, *self.nested.paths, *git_paths(self._reached)]
+        paths += self.sentry.pointers()
         redirections = [f"{folder}/{REDIRECTION}" for folder in self.git_folders]
         wanted = [p for p in dict.fromkeys(paths) if not skip(p) and p not in redirections]
         self.watch = Watch(wanted, policy.writable, self.watch)
@@ -143,47 +149,21 @@ class Inspection:
                 notes.append(taken_back(self.watch, path))
         return notes
 
-    def disarm_nested(self) -> list[str]:
+    def disarm_nested(self, *, but: Container[str] = ()) -> list[str]:
         """Call it when work has ended, and with it any test that needed its scratch repository."""
-        since_ns = self.working_since_ns - _TICK_NS
-        self.working_since_ns = 0
-        if not self.nested.git_folders:
+        nested = self.nested
+        paths = [path for path in nested.paths if path not in but]
+        if not paths:
             return []
-        known = {path: tuple(entry) for path, entry in self._before_work.entries.items()}
-        sentry = Sentry(self.sentry.orders._replace(paths=[], known=known, since_ns=since_ns))
-        reached = [*self.sentry.reached(), self.repository.own, self.repository.common]
-        folders = [folder for folder in self.nested.git_folders if folder not in reached]
-        sentry.confine_rebases(folders)
-        return [finding.note for finding in sentry.disarm(folders)]
-
-    def sync_configs(self) -> list[str]:
-        """Bring each private copy of a configuration and its real file together."""
-        notes: list[str] = []
-        for private in self.configs:
-            try:
-                if dropped := private.sync(self._root):
-                    notes.append(Refusal(not_kept(private.path, dropped)))
-            except FileExistsError:  # another git is saving it, and the next look will do
-                continue
-            except OSError as error:
-                notes.append(
-                    f"Git's changes to {private.path} could not be kept: {error.strerror}."
-                )
+        self.sentry.confine_rebases(f for f in nested.git_folders if f"{f}/config" not in but)
+        notes = [finding.note for finding in self.sentry.disarm(paths)]
+        if (more := len(notes) - _MAX_NOTES) > 0:
+            notes[_MAX_NOTES:] = [f"{more} more hooks or settings were set aside in the same way."]
         return notes
 
-    def exposed_configs(self) -> list[str]:
-        """A save from outside uncovers the real file for an instant, to whatever runs just then."""
-        notes = []
-        for private in self.configs:
-            real = read_plain(private.path) or b""
-            if real == private.synced:
-                continue
-            if keys := config.carry(private.synced, real, b"", private.path, self._root).dropped:
-                notes.append(
-                    f"{private.path} changed while a command was running: {', '.join(keys)}. "
-                    "If that was not you, check it before you run git."
-                )
-        return notes
+    def sync_copies(self) -> list[str]:
+        """Bring the private settings and hooks and the user's together. Returns what to tell."""
+        return self.copies.sync(on_purpose=configures_git(self.closed.lines))
 
     def _is_gits_doing(self, path: str, reached: list[str]) -> bool:
         """Removing a submodule or a remote, or pointing a work tree at a vetted git folder."""
@@ -218,16 +198,16 @@ def recover(state: str, activity: str) -> None:
     inspection: Inspection = pickle.loads(stored)  # no command can write in its folder
     doing, since_ns = wire.ACTIVITY.unpack(Path(activity).read_bytes())
     inspection.working_since_ns = since_ns
-    inspection.sync_configs()
+    inspection.sync_copies()
     if doing != wire.IDLE:
         inspection.patrol()
     if since_ns:
         inspection.closed.follow(inspection.policy.writable, lambda *_: None)
     if doing == wire.COMMAND:
         inspection.settle()
-    if since_ns:
+    known = set(inspection.nested.paths if doing == wire.IDLE else ())
+    if doing != wire.IDLE or not inspection.nested.all_watched:
         inspection.nested.search([""], lambda _: None)
-        inspection.disarm_nested()
-    for private in inspection.configs:
-        private.remove()
+        inspection.disarm_nested(but=known)
+    inspection.copies.remove()
     inspection.closed.unmark()

@@ -13,6 +13,7 @@ from treadle.coder.project import Workspace
 from treadle.coder.sandbox import layout
 from treadle.coder.sandbox.backends import Backend, Setup, set_up
 from treadle.coder.sandbox.git.repository import Repository
+from treadle.coder.sandbox.installations import Installations
 from treadle.coder.sandbox.network.sockets import Loopback
 from treadle.coder.sandbox.policy import policy_for
 from treadle.coder.sandbox.process import Launcher, LaunchError
@@ -80,6 +81,7 @@ class SandboxInstance:
         self.temp_folder = temp_folder
         self.environment = setup.environment  #: for its commands
         self.slot = setup.slot
+        self.installations = Installations(setup.mounts, setup.environment, temp_folder.told)
         isolated = backend.namespaces and not purpose.network
         self.loopback = Loopback(launcher) if isolated else None  #: None if it has the user's
         self.retired = False  #: it takes no more commands, and closes when its jobs have ended

@@ -14,7 +14,7 @@ from treadle.programs import inside
 
 #: A kind, a source and a target. `write` and `read` show the source at the target, `overlay` keeps
 #: changes in the source, `hide` and `empty` cover the target, and `pin` stops it being renamed.
-#: `link` covers the target with the source, which is a symbolic link.
+#: `link` covers the target with the source, which is a symbolic link, and `cover` with a folder.
 Mount = tuple[str, str, str]
 
 _TEMPORARY = ("/tmp", "/var/tmp")

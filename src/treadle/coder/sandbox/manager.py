@@ -172,6 +172,10 @@ class SandboxManager:
                 other.protection.doubt_everything()
         elif instance.protection.doubtful:
             notes += await self._ask_about_versions(instance, workspace, command, call_id)
+        if instance and instance.installations.possible:
+            for note in await in_thread(instance.installations.new):
+                notes.append(note)
+                self._session.warn(note)
         if process.exit_code == 0 and any(isinstance(note, Refusal) for note in notes):
             process.exit_code = 1  # or it would seem to have done all that it was asked
 

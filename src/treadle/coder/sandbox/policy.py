@@ -12,7 +12,9 @@ from treadle.coder.places import data_dir
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import repositories
 from treadle.coder.sandbox.git.closed import uncommitted
+from treadle.coder.sandbox.git.hooks import hook_folders, named_hook_folder
 from treadle.coder.sandbox.git.repository import Repository
+from treadle.coder.sandbox.plain_files import folder_of
 from treadle.programs import inside
 
 _REPLACED = ["/tmp", "/var/tmp", "/run"]
@@ -31,9 +33,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     frozen: bool = False  # nothing is writable, as in plan mode
     agent_settings: list[str] = []  # protected, but git may put a branch's version in place
     git_configs: list[str] = []  # protected, but commands may change a private copy
-    for_git: list[
-        str
-    ] = []  # those of `protected` and `watched` that git runs or takes settings from
+    git_hooks: list[str] = []  # folders, likewise
+    #: Those of `protected` and `watched` that git runs or takes settings from.
+    for_git: list[str] = []
 
     @property
     def own_folders(self) -> list[str]:
@@ -89,7 +91,9 @@ def policy_for(
     watched += [p for p in protected if p.endswith("/commondir") and not os.path.lexists(p)]
     if not os.path.lexists(git := str(root / ".git")):  # `git init` must be able to make its files
         watched += [path for path in protected if inside(path, [git]) and path not in watched]
-    files = (path for tree in (root, *access.opened_repositories) for path in git_files(tree))
+    trees = (root, *access.opened_repositories)
+    files = (path for tree in trees for path in git_files(tree))
+    hooks = [folder for tree in trees for folder in hook_folders(str(tree), writable)]
     in_git = list(dict.fromkeys(str(path) for path in files if path.name.startswith("config")))
     others = {*fixed, *map(str, personal_paths())}
     names = tuple(f"/{name}" for name in IN_A_PROJECT)
@@ -104,6 +108,7 @@ def policy_for(
         network=network,
         agent_settings=settings,
         git_configs=[path for path in in_git if not inside(path, [*fixed, *unreadable])],
+        git_hooks=[path for path in hooks if not _overlaps(path, [*fixed, *unreadable])],
     )
 
 
@@ -111,6 +116,10 @@ def parents_to_pin(path: str, policy: Policy) -> list[str]:
     """The folders above `path` that a command could rename, to put another file in its place."""
     parents = map(str, reversed(Path(path).parents))
     return [p for p in parents if policy.may_write(p) and p not in policy.writable]
+
+
+def _overlaps(folder: str, paths: list[str]) -> bool:
+    return inside(folder, paths) or any(inside(path, [folder]) for path in paths)
 
 
 def _tracked(repository: Repository, paths: list[str]) -> list[str]:
@@ -127,6 +136,9 @@ def _make_mount_points(repository: Repository) -> None:
     if os.path.isfile(f"{repository.common}/HEAD"):
         with contextlib.suppress(OSError):
             os.mkdir(f"{repository.common}/hooks")
+        if named := named_hook_folder(repository):
+            with contextlib.suppress(OSError), folder_of(named) as folder:
+                os.mkdir(os.path.basename(named), dir_fd=folder)
         if "extensions.worktreeconfig" in dict(repository.settings()):
             with contextlib.suppress(OSError):
                 open(f"{repository.own}/config.worktree", "x").close()

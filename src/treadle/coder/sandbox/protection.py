@@ -13,15 +13,13 @@ from msgspec import Struct
 
 from treadle.coder.access import Access, git_config
 from treadle.coder.project import Workspace
-from treadle.coder.sandbox import repositories
 from treadle.coder.sandbox.git.closed import Completion
-from treadle.coder.sandbox.git.config import PrivateConfig
-from treadle.coder.sandbox.git.lines import MOVING, runs_git
-from treadle.coder.sandbox.inspection import History, Inspection, recovery_argv
+from treadle.coder.sandbox.git.lines import MOVING, configures_git, runs_git
+from treadle.coder.sandbox.inspection import Inspection, recovery_argv
 from treadle.coder.sandbox.launcher import wire
 from treadle.coder.sandbox.launcher.notices import Notices
-from treadle.coder.sandbox.layout import Mount
 from treadle.coder.sandbox.policy import Policy, policy_for
+from treadle.coder.sandbox.repositories import MAX_SEARCHED
 from treadle.coder.sandbox.temp_folder import TempFolder
 from treadle.coder.sandbox.warden_link import WardenLink
 from treadle.coder.sandbox.watch import Watch
@@ -33,6 +31,10 @@ _SURVEY_SHARE = 0.02
 _SURVEY_SECONDS = 5
 #: What the warden needs to find git, its configuration, and the place for what it sets aside.
 _VARIABLES = ("PATH", "HOME", "XDG_", "GIT_CONFIG")
+_TOO_MANY_FOLDERS = (
+    f"Commands can write in over {MAX_SEARCHED:,} folders, and Treadle searches only that many for "
+    "nested git repositories. The hooks and settings of any beyond them are not protected."
+)
 
 
 class Jobs(Struct, frozen=True):
@@ -72,9 +74,7 @@ class Protection:
         self._activity_file = temp_folder.new_path("activity")
         self._activity = open(self._activity_file, "wb", buffering=0)  # noqa: SIM115
         trees = [str(tree) for tree in (workspace.root, *access.opened_repositories)]
-        history = temp_folder.history = temp_folder.history or History(temp_folder.created_ns)
-        scratch = temp_folder.new_path("git")
-        self._inspection = Inspection(list(dict.fromkeys(trees)), policy, history, scratch)
+        self._inspection = Inspection(list(dict.fromkeys(trees)), policy, temp_folder)
         self._warden: WardenLink
         self._notices = Notices()
         self._watched: set[str] = set()
@@ -84,6 +84,8 @@ class Protection:
         self._surveyed = time.monotonic()
         self._survey_pause = 0.0
         self._survey_owed = False
+        self._search_owed = False  # something has run since unwatched folders were last searched
+        self._next_search = 0.0
         self._exposures: set[str] = set()
         self._lock = threading.Lock()
         self._publish(Jobs())
@@ -93,7 +95,7 @@ class Protection:
         """What the process outside the sandbox must do. See `launcher.warden`."""
         return {
             "git_folders": self._inspection.git_folders,
-            "writable": self.policy.writable,
+            "writable": self._inspection.sentry.orders.writable,
             "activity": self._activity_file,
             "recovery": recovery_argv(self._state_file, self._activity_file),
             "variables": {k: v for k, v in os.environ.items() if k.startswith(_VARIABLES)},
@@ -123,13 +125,14 @@ class Protection:
         """Find the nested repositories. It can be done while the sandbox starts."""
         self._notices.read()
         self._notices.grown.clear()
-        self._inspection.nested.search([""], self._notices.search)
+        self._search([""])
+        self._next_search = 0  # the first search takes far longer than those after it
 
     def attach(self, warden: WardenLink, *, by_name: bool) -> None:
         """Take over a sandbox that has started. `by_name` if it guards paths that do not exist."""
         self._warden = warden
         self._by_name = by_name
-        self._link_configs()
+        self._mount_copies()
         self._save_state()
 
     def git_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
@@ -204,9 +207,12 @@ class Protection:
             self._notices.read()
             notes = self._patrol()  # first, or the copy would take over what it sets aside
             self._report_exposures()
-            notes += [*inspection.sync_configs(), *self._patrol()]
-            notes += inspection.closed.follow(self.policy.writable, self._announce)
+            notes += [*inspection.sync_copies(), *self._patrol()]
+            followed = inspection.closed.follow(self.policy.writable, self._announce)
             notes += [*inspection.settle(), *self._end_work(jobs)]
+            if not configures_git(inspection.closed.lines):  # it has done what it was run for
+                notes = list(map(str, notes))
+            notes += followed
             moved = inspection.closed.in_step or runs_git(inspection.closed.lines, MOVING)
             if moved and self._access.denies_reads:  # files to hide may have come with the branch
                 self._surveyed = -math.inf
@@ -253,10 +259,11 @@ class Protection:
         if self.unreviewed:
             self.poll(Jobs())
         with self._lock:
+            self._next_search = 0
+            self._tell(self._end_work(Jobs()) if self._search_owed else [])
             self._inspection.closed.unmark()
-            self._tell(self._inspection.sync_configs())
-            for private in self._inspection.configs:
-                private.remove()
+            self._tell(self._inspection.sync_copies())
+            self._inspection.copies.remove()
             with contextlib.suppress(OSError):
                 os.unlink(self._state_file)
             self.release()
@@ -295,7 +302,7 @@ class Protection:
         self._notices.read()
         self._survey_owed |= self._notices.changed
         self._notices.changed = False
-        notes += inspection.sync_configs()
+        notes += inspection.sync_copies()
         if self.unreviewed:
             notes += self._patrol()
             if inspection.working_since_ns:
@@ -306,7 +313,7 @@ class Protection:
         appeared = any(map(os.path.lexists, self._absent))
         if lost or appeared or self._survey_is_due(survey_pause):
             self._survey()
-        self._link_configs()
+        self._mount_copies()
         earlier = inspection.watch
         self._set_watch()
         if self.unreviewed:  # last, so that no change slips in between one watch and the next
@@ -327,6 +334,7 @@ class Protection:
     def _changed_by_jobs(self, earlier: Watch) -> list[str]:
         """The sentry and `follow` have answered for what git may run."""
         answered = [*self.policy.for_git, *self._inspection.closed.in_step]
+        answered += self._inspection.nested.paths
         return [path for path in earlier.changed() if not inside(path, answered)]
 
     def _end_work(self, jobs: Jobs) -> list[str]:
@@ -334,19 +342,29 @@ class Protection:
         inspection = self._inspection
         if self._commands or (jobs.may_commit and inspection.working_since_ns):
             return []
-        known = inspection.nested.paths
-        starts, self._notices.grown = self._notices.grown, []
-        inspection.nested.search(starts, self._notices.search)
+        nested = inspection.nested
+        worked = bool(inspection.working_since_ns) or self.unreviewed
+        known = set(nested.paths)
+        owed = self._search_owed and time.monotonic() >= self._next_search
+        starts = [""] if owed else self._notices.grown
+        self._notices.grown = []
+        self._search(starts)
+        self._search_owed = (self._search_owed or worked) and not (owed or nested.all_watched)
         inspection.closed.unmark()
-        if inspection.working_since_ns:
+        inspection.working_since_ns = 0
+        if worked:
             return inspection.disarm_nested()
-        new = [path for path in inspection.nested.paths if path not in known]
-        watch = Watch(new if self.unreviewed else [], self.policy.writable)
-        return [
-            f"{path} is in a new repository, and can make git run a program outside the "
-            "sandbox. If it is not yours, read it before you run git here."
-            for path in repositories.runnable(watch, str(self._workspace.root))
-        ]
+        return inspection.disarm_nested(but=known) if owed else []
+
+    def _search(self, starts: list[str]) -> None:
+        started = time.monotonic()
+        nested = self._inspection.nested
+        nested.search(starts, self._notices.search)
+        if "" in starts:
+            self._next_search = started + (time.monotonic() - started) / _SURVEY_SHARE
+        if not nested.all_searched and _TOO_MANY_FOLDERS not in self._temp_folder.told:
+            self._temp_folder.told.add(_TOO_MANY_FOLDERS)
+            self._warn(_TOO_MANY_FOLDERS)
 
     def _tell(self, notes: list[str]) -> None:
         for note in notes:
@@ -362,7 +380,7 @@ class Protection:
             self._warden.expect(path, mode, content)
 
     def _report_exposures(self) -> None:
-        for note in set(self._inspection.exposed_configs()) - self._exposures:
+        for note in set(self._inspection.copies.exposed()) - self._exposures:
             self._exposures.add(note)
             self._warn(note)
 
@@ -388,29 +406,23 @@ class Protection:
             closable = [p for p in policy.unreadable if self._by_name or not policy.may_write(p)]
             self.stale = not set(closable) <= set(self._enforced.unreadable)
 
-    def _link_configs(self) -> None:
-        """Where this fails, the configuration stays read-only."""
-        configs = self._inspection.configs
-        links: list[Mount] = []
-        for path in filter(self._warden.guards, self.policy.git_configs):
-            private = next((known for known in configs if known.path == path), None)
-            if private is None:
-                configs.append(private := PrivateConfig(path))
-            link = ("link", self._temp_folder.link(os.path.basename(private.copy)), path)
-            if not self._warden.has(link):
-                with contextlib.suppress(OSError):
-                    private.sync(str(self._workspace.root))
-                links += [link] if os.path.isfile(private.copy) else []
-        if links:
-            self._warden.add(links)
+    def _mount_copies(self) -> None:
+        """Where this fails, git's settings and hooks stay read-only."""
+        warden = self._warden
+        configs = list(filter(warden.guards, self.policy.git_configs))
+        hooks = [path for path in self.policy.git_hooks if warden.covers(path)]
+        wanted = self._inspection.copies.mounts(configs, hooks, self._temp_folder)
+        if missing := [mount for mount in wanted if not warden.has(mount)]:
+            warden.add(missing)
 
     def _set_watch(self) -> None:
         """Remember the protected paths, with notices of any change from before they are read."""
         inspection = self._inspection
         policy = self.policy
         places = [*policy.protected, *policy.watched, *self._absent, *git_config.personal_files()]
-        places += [inspection.repository.own, *(private.copy for private in inspection.configs)]
+        places += [inspection.repository.own, *inspection.copies.places]
         places += [*inspection.sentry.places(), *inspection.watch.places]
+        places += [f"{folder}/hooks" for folder in inspection.nested.git_folders]
         self._watch_places(places)
         self._notices.watch([*policy.unreadable, *policy.read_only], policy.writable, content=False)
         inspection.begin(skip=self._guarded)
@@ -437,6 +449,8 @@ class Protection:
         inspection = self._inspection
         if self._commands or jobs.may_commit:
             inspection.begin_work()
+        if self._commands or jobs.any:
+            self._search_owed = not inspection.nested.all_watched
         doing = wire.COMMAND if self._commands else wire.JOBS if jobs.any else wire.IDLE
         record = wire.ACTIVITY.pack(doing, inspection.working_since_ns)
         with contextlib.suppress(OSError, ValueError):

@@ -1,20 +1,23 @@
 """The git folders that a workspace has beside its own `.git`."""
 
-import contextlib
 import os
+import time
 from collections.abc import Callable
-from itertools import chain
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from treadle.coder.access.protected import IN_A_GIT_FOLDER, git_files
-from treadle.coder.sandbox.git.config import carry
-from treadle.coder.sandbox.git.repository import Repository
-from treadle.coder.sandbox.watch import Watch
+from treadle.coder.access import git_config
+from treadle.coder.access.protected import OF_A_GIT_FOLDER, git_files, is_git_folder
+from treadle.coder.sandbox.git.sentry import git_paths
 
-#: The search for nested repositories looks in this many folders, nearest the top first.
-MAX_SEARCHED = 2000
-MAX_NESTED = 32
-_NOT_SEARCHED = frozenset(("node_modules", "__pycache__", "site-packages", "target"))
+#: One search for nested repositories looks in this many folders, nearest the top first.
+MAX_SEARCHED = 100_000
+#: So many of them are watched for new ones. Each takes one of the user's inotify watches.
+MAX_WATCHED = 2000
+#: Commands can put any program in these, and nobody goes there to run git.
+_NOT_SEARCHED = frozenset((".git", "node_modules", "__pycache__", "site-packages"))
+#: A folder that changed this lately can change again, and keep its time.
+_TICK_NS = 20_000_000
 
 
 def shared_git_folder(root: Path) -> Path | None:
@@ -32,83 +35,104 @@ def shared_git_folder(root: Path) -> Path | None:
     return own if any(_target(config, "worktree =") == root for config in configs) else None
 
 
-class Nested:
-    """The repositories below a root, which the user's git enters only if they go there."""
+class Listing(NamedTuple):
+    """What the search needs of a folder."""
 
-    def __init__(self, repository: Repository) -> None:
+    changed_ns: int
+    subfolders: list[str]
+    is_work_tree: bool
+    is_git_folder: bool
+
+
+class Nested:
+    """The repositories in the writable folders, which the user's git enters if they go there."""
+
+    def __init__(self, tops: list[str], guarded: list[str], listings: dict[str, Listing]) -> None:
+        """`guarded` are the work trees that have mounts. `listings` outlasts the sandbox."""
         self.paths: list[str] = []  #: their hooks and settings
         self.git_folders: list[str] = []
-        self._repository = repository
-        self._found: list[str] = []
+        self.all_watched = True  #: else only a whole search finds new ones
+        self.all_searched = True
+        self._tops = tops
+        self._guarded = guarded
+        self._listings = listings
+        self._found: set[str] = set()
 
-    def search(self, starts: list[str], visit: Callable[[str], None]) -> None:
-        """Look in and below these folders, where "" is the root.
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_listings": {}}
 
-        `visit` gets each folder before it is read.
+    def search(self, starts: list[str], watch: Callable[[str], None]) -> None:
+        """Look in and below these folders, where "" stands for all.
+
+        `watch` gets each of the nearest folders before it is read.
         """
-        root = self._repository.root
-        tops = (start or root for start in dict.fromkeys(starts))
-        folders = [top for top in tops if top == root or _may_hold_one(top)]
-        found = []
-        bare = []
+        folders = list(self._tops) if "" in starts else list(filter(_may_hold_one, set(starts)))
         for index, folder in enumerate(folders):
             if index >= MAX_SEARCHED:
+                self.all_searched = False
                 break
-            visit(folder)
-            with contextlib.suppress(OSError), os.scandir(folder) as listing:
-                entries = {entry.name: entry for entry in listing}
-                if folder != root and {"HEAD", "objects", "refs"} <= entries.keys():
-                    bare.append(folder)
-                    continue
-                found += [folder] if folder != root and ".git" in entries else []
-                folders += [entry.path for entry in entries.values() if _worth_searching(entry)]
-        # One that the project tracks, as a test's fixture, is code like the rest of it.
-        heads = [f"{folder}/HEAD" for folder in bare]
-        tracked = {path for _, path in self._repository.indexed("-s", heads)} if bare else set()
-        found += [folder for folder in bare if f"{folder}/HEAD" not in tracked]
-        self._found = list(filter(os.path.isdir, dict.fromkeys([*self._found, *found])))
-        files = list(map(_git_files, self._found))
-        self.paths = list(chain(*files[:MAX_NESTED]))
-        self.git_folders = [os.path.dirname(p) for p in chain(*files) if p.endswith(".worktree")]
+            if index < MAX_WATCHED:
+                watch(folder)
+            if listing := self._list(folder):
+                folders += [f"{folder}/{name}" for name in listing.subfolders]
+                if listing.is_work_tree or listing.is_git_folder:
+                    self._found.add(folder)
+        self.all_watched &= len(folders) <= MAX_WATCHED
+        self._take_stock()
+
+    def _take_stock(self) -> None:
+        self.paths = []
+        self.git_folders = []
+        for folder in sorted(self._found):
+            listing = self._list(folder)
+            if listing is None or not (listing.is_work_tree or listing.is_git_folder):
+                self._found.remove(folder)
+                continue
+            if listing.is_git_folder:
+                self.paths += git_paths([folder])
+                self.git_folders.append(folder)
+            if listing.is_work_tree and folder not in self._guarded:
+                files = list(map(str, git_files(Path(folder))))
+                self.paths += files
+                self.git_folders += [os.path.dirname(p) for p in files if p.endswith(".worktree")]
+
+    def _list(self, folder: str) -> Listing | None:
+        """A folder is read again only if its entries have changed."""
+        try:
+            changed_ns = os.lstat(folder).st_ctime_ns
+            if (known := self._listings.get(folder)) and known.changed_ns == changed_ns:
+                return known
+            names, subfolders = _entries(folder)
+        except OSError:
+            return None
+        if is_git_folder(names):
+            subfolders = [name for name in subfolders if name not in OF_A_GIT_FOLDER]
+        if folder == os.path.expanduser("~"):  # its hidden folders are other programs' own
+            subfolders = [name for name in subfolders if not name.startswith(".")]
+        settled_ns = changed_ns if time.time_ns() - changed_ns > _TICK_NS else 0
+        listing = Listing(settled_ns, subfolders, ".git" in names, is_git_folder(names))
+        self._listings[folder] = listing
+        return listing
 
 
-def _git_files(place: str) -> list[str]:
-    if os.path.lexists(f"{place}/.git"):
-        return list(map(str, git_files(Path(place))))
-    return [f"{place}/{name}" for name in IN_A_GIT_FOLDER]
+def _entries(folder: str) -> tuple[set[str], list[str]]:
+    """Its names, and those of the subfolders to search."""
+    try:
+        with os.scandir(folder) as listing:
+            entries = list(listing)
+    except PermissionError:  # git needs only to enter it
+        return {n for n in (".git", *OF_A_GIT_FOLDER) if os.path.lexists(f"{folder}/{n}")}, []
+    folders = (entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+    return {entry.name for entry in entries}, [n for n in folders if n not in _NOT_SEARCHED]
 
 
 def _may_hold_one(folder: str) -> bool:
     return os.path.basename(folder) not in _NOT_SEARCHED and os.path.realpath(folder) == folder
 
 
-def runnable(watch: Watch, root: str) -> list[str]:
-    """What git could be made to run by, if the watch is on new repositories."""
-    return [
-        path
-        for path, content in watch.contents(["/"])
-        if not path.endswith(("/.git", "/gitdir"))
-        and not (path.endswith("/commondir") and content == b"../..\n")
-        and not (path.endswith(("/config", ".worktree")) and is_inert_config(content, path, root))
-    ]
-
-
-def is_inert_config(content: bytes | None, path: str = "", root: str = "/nowhere") -> bool:
-    """Whether a git config has only settings that run nothing."""
-    return content is not None and not carry(b"", content, b"", path, root).dropped
-
-
-def _worth_searching(entry: os.DirEntry[str]) -> bool:
-    skipped = entry.name.startswith(".") or entry.name in _NOT_SEARCHED
-    return not skipped and entry.is_dir(follow_symlinks=False)
-
-
 def _target(file: Path, key: str = "") -> Path | None:
     """The path that follows `key` in one of git's small files."""
-    try:
-        lines = os.fsdecode(file.read_bytes()).split("\n") if file.is_file() else []
-    except OSError:
-        return None
+    lines = os.fsdecode(git_config.read_file(file) or b"").split("\n")
     for line in map(str.strip, lines):
         if line.startswith(key) and "\0" not in line:
             return Path(os.path.realpath(file.parent / line.removeprefix(key).strip()))

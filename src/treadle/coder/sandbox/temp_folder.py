@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from treadle.coder.sandbox.inspection import History
+    from treadle.coder.sandbox.repositories import Listing
 
 PREFIX = "treadle-box-"
 _SURELY_LOCKED_AFTER = 60  # seconds
@@ -38,6 +39,8 @@ class TempFolder:
         self.stage = self.folder("stage")  # stays empty, to be mounted on
         self.created_ns = time.time_ns()
         self.history: History | None = None  #: of the sandboxes that it has served
+        self.listings: dict[str, Listing] = {}  #: of the folders that they have searched
+        self.told: set[str] = set()  #: what they have warned of, and need not again
         self._numbers = itertools.count()
         self._layers: dict[tuple[str, int], str] = {}
 

@@ -2,6 +2,7 @@
 
 import functools
 import marshal
+import os
 import socket
 from typing import Any
 
@@ -32,6 +33,10 @@ class WardenLink:
         """Whether a mount keeps commands from changing it."""
         return self.has(("read", path, path)) or self.has(("hide", "", path))
 
+    def covers(self, path: str) -> bool:
+        """Whether it is read-only by a mount of its own, or by that of the folder that holds it."""
+        return any(self.has(("read", place, place)) for place in (path, os.path.dirname(path)))
+
     def has(self, mount: layout.Mount) -> bool:
         """Whether it was in place at the last look."""
         return mount in self._made
@@ -44,7 +49,8 @@ class WardenLink:
 
     def add(self, mounts: list[layout.Mount]) -> bool:
         """Mount these, and any that have been lost. False if that failed."""
-        handles, self._handles = self._handles, []
+        handles = self._handles
+        self._handles = []
         answer = self._ask(wire.MOUNT, (self._made, mounts, self._stage), handles)
         succeeded, self._made = answer or (False, self._made)
         return bool(succeeded)

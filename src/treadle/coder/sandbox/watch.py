@@ -168,6 +168,16 @@ class Watch:
         found[path] = Entry(status.st_mode, _read(path, status) if fits else None, stamp)
 
 
+def put(path: str, entry: Entry | None) -> None:
+    """Replace a file or link with what a watch has recorded, or with nothing. Raises `OSError`."""
+    name = os.path.basename(path)
+    with folder_of(path, create=True) as folder:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=folder)
+        if entry:
+            _restore(folder, name, entry)
+
+
 def _repository_is_gone(path: str) -> bool:
     """Removing a whole repository makes nothing run, and half of one is of no use."""
     above, separator, rest = path.rpartition("/.git/")

@@ -40,6 +40,7 @@ _HARMLESS = """
 _HARMLESS_KEY = "|".join(k.replace(".", r"\.").replace("*", ".+") for k in _HARMLESS.split())
 #: Any other scheme, and `NAME::`, name a helper program. A leading dash could be read as an option.
 _PLAIN_URL = r"(?!-|[\w+.-]*::)(?:(?:https?|ssh|git|file|git\+ssh)://(?!-)|(?![\w+.-]+://)).*"
+_INVALID = "(it is not a valid configuration)"
 
 
 class Carried(NamedTuple):
@@ -52,7 +53,7 @@ def carry(before: bytes, after: bytes, real: bytes, path: str, root: str) -> Car
     old = git_config.entries(before, root) or []
     new = git_config.entries(after, root)
     if new is None:
-        return Carried(real, ["(it is not a valid configuration)"])
+        return Carried(real, [_INVALID])
     keys = dict(old) | dict(new)
     harmless = {key for key in keys if _is_harmless(key, _values(new, key), path, root)}
     changed = [key for key in keys if _values(old, key) != _values(new, key)]
@@ -61,17 +62,29 @@ def carry(before: bytes, after: bytes, real: bytes, path: str, root: str) -> Car
     others = [[entry for entry in side if entry[0] not in harmless] for side in (old, new)]
     if real == before and others[0] == others[1]:  # in the same order too, as the last one wins
         return Carried(after, [])
+    return Carried(_with(real, {key: _values(new, key) for key in kept}, root), dropped)
+
+
+def is_inert_config(content: bytes, path: str = "", root: str = "/nowhere") -> bool:
+    """Whether a configuration has only settings that run nothing."""
+    return not carry(b"", content, b"", path, root).dropped
+
+
+def _with(content: bytes, changes: dict[str, list[str | None]], root: str) -> bytes:
+    """A file's content, with these values in place of those that the keys had."""
+    if not changes:
+        return content
     import tempfile  # which the warden would else always pay for
 
     with tempfile.TemporaryDirectory() as folder:
         with open(file := f"{folder}/config", "wb") as copy:
-            copy.write(real)
-        for key in kept:
+            copy.write(content)
+        for key, values in changes.items():
             git_config.run(root, "--file", file, "--unset-all", "--", key)
-            for value in _values(new, key):
+            for value in values:
                 git_config.run(root, "--file", file, "--add", "--", key, _or_true(value))
         with open(file, "rb") as copy:
-            return Carried(copy.read(), dropped)
+            return copy.read()
 
 
 def _values(entries: Entries, key: str) -> list[str | None]:
@@ -86,7 +99,7 @@ def _is_harmless(key: str, values: list[str | None], path: str, root: str) -> bo
     texts = list(map(_or_true, values))
     if key == "extensions.worktreeconfig":  # it brings a second file into force
         content = read_plain(second := f"{path}.worktree") or b""
-        return path.endswith("/config") and not carry(b"", content, b"", second, root).dropped
+        return path.endswith("/config") and is_inert_config(content, second, root)
     if re.fullmatch(_HARMLESS_KEY, key):
         return True
     if not texts:  # as when a whole section goes
@@ -101,34 +114,70 @@ def _is_harmless(key: str, values: list[str | None], path: str, root: str) -> bo
     return False
 
 
+class Own(NamedTuple):
+    """A setting that the sandbox has, and the user must not."""
+
+    values: list[str | None]
+    users: list[str | None]  # at the time. If they set it anew, theirs holds in the sandbox too
+
+
 class PrivateConfig:
     """One configuration file, and the copy that a sandbox's commands use in its place."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, own: dict[str, Own]) -> None:
+        """`own` is by key, and `sync` updates it."""
         self.path = path
         #: It lies beside the file, so that a copy of the whole repository has its own.
         self.copy = f"{path}.sandbox-{os.urandom(4).hex()}"
-        self.synced = b""  #: what the copy held when the two were last made equal
+        self.real = b""  #: what the file held at the last `sync`
+        self.own = own
+        self._synced = b""  # and what the copy did
 
-    def sync(self, root: str) -> list[str]:
-        """Carry changes both ways. Returns the keys that were dropped. Raises `OSError`."""
+    def sync(self, root: str, *, keep: bool = False) -> list[str]:
+        """Carry changes both ways. Returns the keys that were not. Raises `OSError`.
+
+        With `keep` those stay in the copy, for the sandbox alone. Otherwise they are dropped.
+        """
         theirs = read_plain(self.copy)
         real = read_plain(self.path)
-        dropped = []
+        left = []
         if real is None:
             return []
-        if theirs is not None and theirs != self.synced:
+        if (theirs, real) == (self._synced, self.real):
+            return []
+        users = (self.own and git_config.entries(real, root)) or []
+        for key in [key for key, own in self.own.items() if own.users != _values(users, key)]:
+            del self.own[key]
+        if theirs is not None and theirs != self._synced:
             with _locked(self.path) as folder:
                 real = read_plain(self.path) or b""
-                carried = carry(self.synced, theirs, real, self.path, root)
+                carried = carry(self._synced, theirs, real, self.path, root)
                 if carried.content != real:
                     _overwrite(folder, os.path.basename(self.path), carried.content)
             real = carried.content
-            dropped = carried.dropped
-        if theirs != real:
-            replace_plain(self.copy, real, stat.S_IMODE(os.stat(self.path).st_mode))
-        self.synced = real
-        return dropped
+            left = self._take_own(carried.dropped, theirs, real, root, keep=keep)
+        wanted = _with(real, {key: own.values for key, own in self.own.items()}, root)
+        if theirs != wanted:
+            replace_plain(self.copy, wanted, stat.S_IMODE(os.stat(self.path).st_mode))
+        self.real = real
+        self._synced = wanted
+        return left
+
+    def _take_own(
+        self, keys: list[str], theirs: bytes, real: bytes, root: str, *, keep: bool
+    ) -> list[str]:
+        """Returns those of the keys that now differ from the user's."""
+        wanted = git_config.entries(theirs, root) or []
+        users = git_config.entries(real, root) or []
+        differing = []
+        for key in keys:
+            if key != _INVALID and _values(wanted, key) == _values(users, key):
+                self.own.pop(key, None)
+                continue
+            differing.append(key)
+            if keep and key != _INVALID:
+                self.own[key] = Own(_values(wanted, key), _values(users, key))
+        return differing
 
     def remove(self) -> None:
         """Delete the copy."""

@@ -34,6 +34,8 @@ class Forecast:
         operands = [word for word in arguments if word == "-" or not word.startswith("-")]
         if subcommand == "sparse-checkout":
             return min(self._index, default=None) if operands[:1] != ["list"] else None
+        if subcommand == "clean":
+            return min(self._cleaned(arguments, operands, folder), default=None)
         if subcommand == "stash":
             return min(self._in_a_stash(arguments, operands), default=None)
         if subcommand in ("checkout", "restore"):
@@ -110,6 +112,26 @@ class Forecast:
         changed = changed | {path for path in self._index if inside(path, unknown)}
         return {path for path in changed if inside(path, places)}
 
+    def _cleaned(self, arguments: list[str], operands: list[str], folder: str) -> set[str]:
+        """The untracked ones that it would delete. Hidden ones count as ignored."""
+        line = _line(arguments)
+        if re.search(r" -[a-zX]*n| --dry-run", line):
+            return set()
+        options = ["--directory"] if re.search(r" -[a-zX]*d", line) else []  # empty ones too
+        if re.search(r" -[a-z]*[xX]", line):
+            names = self._untracked(self._paths, *options)
+        else:
+            names = self._untracked(self._read_only, *options, "--exclude-standard")
+        # Where patterns are excluded, the words cannot be told from paths.
+        named = operands if operands and not re.search(r" -[a-zX]*e| --exclude", line) else ["."]
+        places = [os.path.normpath(os.path.join(folder, word)) for word in named]
+        return {path for path in names if inside(path, places)}
+
+    def _untracked(self, paths: list[str], *options: str) -> list[str]:
+        listing = paths and self._repository.git("ls-files", "-z", "-o", *options, "--", *paths)
+        names = filter(None, (listing or b"").split(b"\0"))
+        return [f"{self._repository.root}/{os.fsdecode(name).rstrip('/')}" for name in names]
+
     def _upstreams(self, subcommand: str, names: list[str]) -> list[str]:
         if subcommand == "pull":
             names = ["/".join(names[:2])] if names[1:] else []
@@ -119,7 +141,8 @@ class Forecast:
         """What a rebase may have to merge on its way, even if its two ends agree."""
         found = set()
         for commit in self._upstreams(subcommand, operands):
-            ours, theirs = f"{commit}..HEAD", f"HEAD..{commit}"
+            ours = f"{commit}..HEAD"
+            theirs = f"HEAD..{commit}"
             changed = versions.touched(self._repository, ours, self._paths)
             if changed and not self._words("rev-list", "-1", "--merges", ours):
                 changed &= versions.touched(self._repository, theirs, self._paths)

@@ -12,3 +12,9 @@ def runs_git(line: str, subcommands: str) -> bool:
     """Whether a command line seems to run one of these subcommands, given as a pattern."""
     pattern = rf"\bgit\b[^\n;&|]*\s(?:{subcommands})\b"
     return "git" in line and re.search(pattern, line.replace("\\\n", " ")) is not None
+
+
+def configures_git(line: str) -> bool:
+    """Whether it sets out to change git's settings or hooks. An install does that in passing."""
+    names_a_file = re.search(r"\.git\b|hooks/|\.husky/|--git-(dir|path)", line) is not None
+    return names_a_file or runs_git(line, "config|remote|submodule|lfs|maintenance")

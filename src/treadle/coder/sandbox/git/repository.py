@@ -9,17 +9,20 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from treadle.coder.access import git_config
-from treadle.coder.access.protected import git_folders, submodule_folders
-from treadle.programs import find_program
+from treadle.coder.access.protected import (
+    OF_A_GIT_FOLDER,
+    git_folders,
+    is_git_folder,
+    submodule_folders,
+)
+from treadle.coder.sandbox.plain_files import read_plain
+from treadle.programs import INERT_GIT, find_program
 
 GIT_SECONDS = 60
-MAX_REACHED = 256
 #: The settings that hold a remote's URL, or can.
 URL_KEY = r"(remote|submodule)\..+\.(push)?url|branch\..+\.(push)?remote|remote\.pushdefault"
 _GITLINK = b"160000 "
 _GITLINK_MODE = (0o160000).to_bytes(4)
-#: Even reading or refreshing the index can start a monitor, a hook or a fetch.
-_RUN_NOTHING = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "protocol.allow=never")
 #: Files that a command can write must not make history seem other than it is.
 _TRUE_HISTORY = {"GIT_NO_REPLACE_OBJECTS": "1", "GIT_GRAFT_FILE": os.devnull}
 
@@ -58,7 +61,9 @@ class Repository:
         """The output of a git command that can start no other program. None if it fails."""
         if (program := find_program("git", self._writable)) is None:
             return None
-        overrides = [tuple(setting.split("=")) for setting in _RUN_NOTHING]
+        if os.path.exists(index := f"{self.own}/index") and not os.path.isfile(index):
+            return None  # a pipe, on which git would wait
+        overrides = [tuple(setting.split("=")) for setting in INERT_GIT]
         filters = (key for key, _ in self.settings() if key.startswith("filter."))
         overrides += [(key, "false" if key.endswith(".required") else "") for key in filters]
         environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}
@@ -89,15 +94,19 @@ class Repository:
     def with_submodules(self) -> list["Repository"]:
         """Itself, and each checked-out repository that `git status` here would enter."""
         found = [self]
+        seen = {self.root}  # a link can lead round in a circle
         for repository in found:
-            if len(found) < MAX_REACHED:
-                found += repository._checked_out()
+            for submodule in repository._checked_out():
+                if (place := os.path.realpath(submodule.root)) not in seen:
+                    seen.add(place)
+                    found.append(submodule)
         return found
 
     def ways_in(self) -> list[str]:
         """The paths at which a change can make `git status` here enter another repository."""
         self._checked_out()
-        return [f"{self.own}/index", *(f"{path}/.git" for path in self._gitlinks[1])]
+        pointers = (f"{path}/.git" for path in self._gitlinks[1])
+        return [f"{self.own}/index", f"{self.own}/HEAD", *pointers]
 
     def reached_folders(self) -> list[str]:
         """The other git folders whose hooks or settings the user's git here may come to use."""
@@ -108,6 +117,9 @@ class Repository:
             found += [f"{linked}/{name}" for name in os.listdir(linked)]
         for repository in self.with_submodules()[1:]:
             found += [repository.own, repository.common]
+        # With its `.git` spoilt, git would take the work tree itself for the repository.
+        if is_git_folder([n for n in OF_A_GIT_FOLDER if os.path.lexists(f"{self.root}/{n}")]):
+            found.append(self.root)
         for place in self.local_remotes():  # a push runs their hooks
             found += [place, *map(str, git_folders(Path(place)))]
         real = dict.fromkeys(os.path.realpath(f) for f in found if os.path.lexists(f"{f}/HEAD"))
@@ -140,6 +152,7 @@ class Repository:
         with contextlib.suppress(OSError):
             if any(name.startswith("sharedindex.") for name in os.listdir(self.own)):
                 return True
-            if (index := Path(self.own, "index")).is_file():
-                return _GITLINK_MODE in index.read_bytes()
+            if os.path.isfile(index := f"{self.own}/index"):
+                content = read_plain(index)
+                return content is None or _GITLINK_MODE in content
         return False

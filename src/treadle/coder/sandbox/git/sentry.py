@@ -6,11 +6,12 @@ dependencies, so this module, and those that it imports, use only the standard l
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from treadle.coder.access.protected import IN_A_GIT_FOLDER
+from treadle.coder.access.protected import IN_A_GIT_FOLDER, OF_A_GIT_FOLDER
 from treadle.coder.sandbox.git import config, rebase
 from treadle.coder.sandbox.git.repository import Repository
 from treadle.coder.sandbox.launcher.warden import DISARMED, REDIRECTION
@@ -20,6 +21,9 @@ from treadle.programs import inside
 
 #: Besides what it protects, the names in a git folder that can bring another one into reach.
 _LEADING_FURTHER = ("HEAD", "index", "modules", "worktrees")
+_HOOK_NAME = r"update|[a-z4]+(-[a-z]+)+"
+#: As git writes a `.git` file. It could read any other form differently from Treadle.
+_POINTER = rb"gitdir: ([^\s\0](?:[^\n\0]*[^\s\0])?)\n?"
 
 
 class Refusal(str):
@@ -37,7 +41,7 @@ class Orders(NamedTuple):
     mounted: list[str]
     known: dict[str, tuple[Any, ...]]  # the entries of a `Watch`
     steps: list[bytes]  # the lines of the user's unfinished rebases
-    since_ns: int  # any other file is the user's if it is older than this
+    since_ns: int  # so is any rebase that is older than this
 
 
 class Finding(NamedTuple):
@@ -59,6 +63,7 @@ class Sentry:
         self._root = self.orders.trees[0][0]
         self._known = Watch([], self.orders.writable)
         self._known.entries = {path: Entry(*entry) for path, entry in self.orders.known.items()}
+        self._stamps = {entry.stamp for entry in self._known.entries.values()}
         self._steps = set(self.orders.steps)
         for tree in (tree for tree in self.orders.trees if tree not in self.repositories):
             repository = self.repositories[tree] = Repository(tree[0], self.orders.writable)
@@ -81,33 +86,44 @@ class Sentry:
             found += [f"{folder}/{name}" for name in names]
             found += _unfinished(f"{folder}/modules") + _unfinished(f"{folder}/worktrees")
         for tree in self.orders.trees:
+            posing = os.path.lexists(f"{tree[0]}/HEAD")
+            found += [f"{tree[0]}/{name}" for name in (OF_A_GIT_FOLDER if posing else ["HEAD"])]
             for repository in self.repositories[tree].with_submodules():
                 found += repository.ways_in()
         return [path for path in dict.fromkeys(found) if inside(path, self.orders.writable)]
 
-    def planted(self, folders: Iterable[str] | None = None) -> list[str]:
-        """What must not stay: within the user's reach, or else in these git folders."""
+    def planted(self, paths: list[str] | None = None) -> list[str]:
+        """What must not stay: within the user's reach, or else at these paths.
+
+        Time does not tell whose a file is, since a command can prepare it and move it into place
+        much later. Only what was there when nothing ran is the user's.
+        """
         orders = self.orders
-        paths = git_paths(self.reached() if folders is None else folders)
         found = []
-        if folders is None:
-            paths += orders.paths
+        if paths is None:
+            paths = [*git_paths(self.reached()), *self.pointers(), *orders.paths]
             found += self._redirections()
             found += [path for folder in self._all_folders() for path in rebase.planted(folder)]
         wanted = [path for path in dict.fromkeys(paths) if path not in orders.mounted]
         for path, entry in Watch(wanted, orders.writable, self._known).entries.items():
             if known := self._known.entries.get(path):
                 is_new = not known.same_as(entry)
-            else:
-                is_new = entry.stamp[2] >= orders.since_ns or inside(path, orders.paths)
+            else:  # unless it was moved with its folder
+                is_new = entry.stamp not in self._stamps or inside(path, orders.paths)
             if is_new and path not in orders.mounted and not self._is_inert(path, entry):
                 found.append(path)
         return list(dict.fromkeys(found))
 
-    def disarm(self, folders: Iterable[str] | None = None) -> list[Finding]:
+    def pointers(self) -> list[str]:
+        """The `.git` files of the submodules within the user's reach."""
+        trees = (self.repositories[tree].with_submodules()[1:] for tree in self.orders.trees)
+        paths = (f"{each.root}/.git" for submodules in trees for each in submodules)
+        return [path for path in paths if not os.path.isdir(path)]
+
+    def disarm(self, paths: list[str] | None = None) -> list[Finding]:
         """Set aside all that is `planted`, and put back what was there."""
         findings = []
-        for path in self.planted(folders):
+        for path in self.planted(paths):
             if is_git_config(path):
                 notes = filter_config(self._known, path, self._root)
             else:
@@ -149,19 +165,52 @@ class Sentry:
     def _is_inert(self, path: str, entry: Entry) -> bool:
         if not stat.S_ISREG(entry.mode):
             return False
+        if path.endswith("/.git"):
+            return self._leads_to_a_vetted_place(os.path.dirname(path), entry.content or b"")
         if is_git_config(path):
             before = self._known.content(path) or b""
             after = entry.content or b""
             return config.carry(before, after, before, path, self._root).content == after
-        # As git writes it for a linked worktree: empty at first, and then leading to its owner.
         parts = path.split("/")
+        if path.endswith("/gitdir") and not inside(path, self.orders.paths):
+            return True  # only the way back to a linked worktree
+        # As git writes it for a linked worktree: empty at first, and then leading to its owner.
         of_a_worktree = parts[-3:-2] == ["worktrees"] and parts[-2] != ".git"
         return of_a_worktree and parts[-1] == REDIRECTION and entry.content in (b"", b"../..\n")
+
+    def _leads_to_a_vetted_place(self, tree: str, pointer: bytes) -> bool:
+        """Git folders are vetted where commands can write. Those of the work trees are fixed."""
+        if tree in (root for root, _, _ in self.orders.trees):
+            return False
+        named = re.fullmatch(_POINTER, pointer)
+        if named is None:
+            return not pointer  # git is just writing it
+        place = os.path.realpath(os.path.join(tree, os.fsdecode(named[1])))
+        return inside(place, self.orders.writable)
 
 
 def git_paths(folders: Iterable[str]) -> list[str]:
     """The hooks and settings of these git folders."""
-    return [f"{folder}/{name}" for folder in folders for name in IN_A_GIT_FOLDER]
+    paths = []
+    for folder in folders:
+        named = [f"{folder}/{name}" for name in IN_A_GIT_FOLDER]
+        is_gits_own = folder.endswith(".git") or ".git/" in folder
+        paths += named if is_gits_own else _usable(named)
+    return paths
+
+
+def _usable(paths: list[str]) -> list[str]:
+    """A command can make any folder pose as a repository. Its other files are still the user's."""
+    usable = []
+    for path in paths:
+        if os.path.islink(path) or not os.path.isdir(path):
+            usable.append(path)
+        elif path.endswith("/hooks"):
+            try:
+                usable += [f"{path}/{n}" for n in os.listdir(path) if re.fullmatch(_HOOK_NAME, n)]
+            except OSError:
+                usable.append(path)
+    return usable
 
 
 def is_git_config(path: str) -> bool:

@@ -88,8 +88,8 @@ def build(mounts: list[Mount], stage: str) -> None:
 def amend(namespace: int, mounts: list[Mount], stage: str) -> None:
     """Add mounts to a running sandbox.
 
-    Only an overlay opens anything, so add one only before the first command, which could leave a
-    link on its path.
+    An overlay opens its target, so add one only before the first command, which could leave a link
+    on its path. A cover opens only its source.
     """
     owner = call("ioctl", namespace, _GET_OWNER)
     if os.fstat(owner).st_ino != os.stat("/proc/self/ns/user").st_ino:
@@ -102,6 +102,9 @@ def amend(namespace: int, mounts: list[Mount], stage: str) -> None:
             _slip_in_overlay(source, target, stage)
         elif kind == "link":
             _attach(_copy_of_mount(source, _AT_NO_FOLLOW), target)
+        elif kind == "cover":
+            _mount(source, target, None, _BIND)
+            _set_attributes(target, off=_READ_ONLY)
         else:
             if kind == "hide":
                 _hide(target)

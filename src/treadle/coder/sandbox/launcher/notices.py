@@ -14,7 +14,7 @@ _IS_FOLDER = 0x40000000
 _NO_FOLLOW_AND_ADD = 0x02000000 | 0x20000000
 _EVENT = struct.Struct("iIII")
 #: With one of these in it, a folder may have become a repository.
-_OF_A_REPOSITORY = (".git", "HEAD")
+_OF_A_REPOSITORY = (".git", "HEAD", "objects", "refs", "commondir")
 
 
 class Notices:
@@ -99,7 +99,8 @@ class Notices:
 
     def close(self) -> None:
         """It takes the kernel several milliseconds."""
-        descriptor, self.descriptor = self.descriptor, -1
+        descriptor = self.descriptor
+        self.descriptor = -1
         self.complete = False
         if descriptor >= 0:
             os.close(descriptor)

@@ -35,6 +35,8 @@ _MAX_CONFIG = 4 << 20
 #: During a patrol it looks up this often. A git of its own that sleeps through so many is stuck.
 _TICK_SECONDS = 0.05
 _STUCK_TICKS = 20
+#: A patrol that lasts so many has the sandbox suspended, so that nothing can keep its git busy.
+_SLOW_TICKS = 10
 #: Importing one of these would load all of Treadle. Their light modules are enough here.
 _PACKAGES = ("coder", "coder.access", "coder.config", "coder.config.claude", "coder.sandbox")
 
@@ -124,6 +126,8 @@ class Warden:
         self._strikes: dict[str, int] = {}
         self._sandbox = 0
         self._asleep: list[bytes] = []  # what each tick has seen of a git that sleeps
+        self._ticks = 0
+        self._suspended: list[int] = []
         self._or_end_the_sandbox = _FailSafe(self._findings)
 
     def serve(self, sandbox: int) -> bool:
@@ -142,9 +146,8 @@ class Warden:
                     self._disarm_redirections()
                 continue
             patience = _POLL_SECONDS if not notices.complete else 0 if notices.changed else None
-            ready = select.select(sources, [], [], _POLL_SECONDS if self._dismissed else patience)[
-                0
-            ]
+            patience = _POLL_SECONDS if self._dismissed else patience
+            ready, _, _ = select.select(sources, [], [], patience)
             if woken in ready:
                 os.read(woken, 1 << 16)
             if 0 in ready and not self._answer():
@@ -252,16 +255,25 @@ class Warden:
         if not self._orders:
             return
         self._asleep = []
+        self._ticks = 0
         signal.setitimer(signal.ITIMER_REAL, _TICK_SECONDS, _TICK_SECONDS)
         try:
             self._search_and_disarm()
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
+            process_tree.send(self._suspended, signal.SIGCONT)
+            self._suspended = []
 
     def _look_up(self, *_: object) -> None:
         """A command can put a pipe where git reads, and so hold a patrol up while it plants."""
         self._disarm_redirections()
-        state = _sleep_of_children(but=self._sandbox)
+        self._ticks += 1
+        own = _children(but=self._sandbox)
+        if self._ticks >= _SLOW_TICKS:
+            confined = [pid for pid in process_tree.descendants() if pid not in own]
+            self._suspended = list({*self._suspended, *confined})
+            process_tree.send(confined, signal.SIGSTOP)
+        state = _sleep_of(own)
         self._asleep = [*self._asleep, state] if state in self._asleep else [state]
         if state and len(self._asleep) == _STUCK_TICKS:
             process_tree.send(process_tree.descendants(), signal.SIGKILL)
@@ -316,12 +328,18 @@ class Warden:
                 break
 
 
-def _sleep_of_children(*, but: int) -> bytes:
+def _children(*, but: int) -> list[int]:
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
+            return [int(word) for word in file.read().split() if int(word) != but]
+    except OSError:
+        return []
+
+
+def _sleep_of(children: list[int]) -> bytes:
     """Something that stays the same while they sleep without waking. Empty if one does not."""
     statuses = b""
     try:
-        with open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
-            children = [int(word) for word in file.read().split() if int(word) != but]
         for child in children:
             with open(f"/proc/{child}/status", "rb") as file:
                 status = file.read()

@@ -1,0 +1,121 @@
+"""The private copies of git's settings and hooks that one sandbox has, and what to tell of them.
+
+A command that sets out to change what git may run fails, and its change is undone. One that does so
+in passing, as an install does, succeeds, and its change holds in the sandbox alone.
+"""
+
+import contextlib
+import os
+
+from msgspec import Struct
+
+from treadle.coder.sandbox.git import config
+from treadle.coder.sandbox.git.config import Own, PrivateConfig
+from treadle.coder.sandbox.git.hooks import PrivateHooks
+from treadle.coder.sandbox.git.sentry import Refusal, not_kept
+from treadle.coder.sandbox.layout import Mount
+from treadle.coder.sandbox.plain_files import read_plain
+from treadle.coder.sandbox.temp_folder import TempFolder
+
+_MAX_NAMED = 8
+
+
+class Kept(Struct):
+    """What commands have changed in passing, by the user's path. It lasts for the session."""
+
+    settings: dict[str, dict[str, Own]] = {}
+    hooks: dict[str, PrivateHooks] = {}
+
+
+class Copies:
+    """Its methods block."""
+
+    def __init__(self, root: str, kept: Kept) -> None:
+        self._root = root
+        self._kept = kept
+        self._configs: dict[str, PrivateConfig] = {}
+
+    @property
+    def places(self) -> list[str]:
+        """Where commands change them."""
+        configs = [private.copy for private in self._configs.values()]
+        return configs + [hooks.copy for hooks in self._kept.hooks.values()]
+
+    def mounts(self, configs: list[str], hooks: list[str], temp_folder: TempFolder) -> list[Mount]:
+        """What covers these files and folders with copies. One that fails stays read-only."""
+        mounts = []
+        for path in configs:
+            if path not in self._configs:
+                self._configs[path] = PrivateConfig(path, self._kept.settings.setdefault(path, {}))
+            private = self._configs[path]
+            with contextlib.suppress(OSError):
+                if not os.path.isfile(private.copy):
+                    private.sync(self._root)
+            if os.path.isfile(private.copy):
+                mounts.append(("link", temp_folder.link(os.path.basename(private.copy)), path))
+        for path in hooks:
+            with contextlib.suppress(OSError):
+                if path not in self._kept.hooks:
+                    self._kept.hooks[path] = PrivateHooks(path, temp_folder.new_path("hooks"))
+                mounts.append(("cover", self._kept.hooks[path].copy, path))
+        return mounts
+
+    def sync(self, *, on_purpose: bool) -> list[str]:
+        """Bring each copy and its original together. Returns what to tell."""
+        notes: list[str] = []
+        for private in self._configs.values():
+            notes += self._sync_config(private, keep=not on_purpose)
+        for hooks in self._kept.hooks.values():
+            if changed := hooks.sync(keep=not on_purpose):
+                notes.append(_undone(changed) if on_purpose else _sandbox_only(changed, "hooks"))
+        return notes
+
+    def exposed(self) -> list[str]:
+        """A save from outside uncovers the real file for an instant, to whatever runs just then."""
+        notes = []
+        for private in self._configs.values():
+            real = read_plain(private.path) or b""
+            if real == private.real:
+                continue
+            if keys := config.carry(private.real, real, b"", private.path, self._root).dropped:
+                notes.append(
+                    f"{private.path} changed while a command was running: {', '.join(keys)}. "
+                    "If that was not you, check it before you run git."
+                )
+        return notes
+
+    def remove(self) -> None:
+        """Delete the copies that lie in the project."""
+        for private in self._configs.values():
+            private.remove()
+
+    def _sync_config(self, private: PrivateConfig, *, keep: bool) -> list[str]:
+        try:
+            keys = private.sync(self._root, keep=keep)
+        except FileExistsError:  # another git is saving it, and the next look will do
+            return []
+        except OSError as error:
+            return [f"Git's changes to {private.path} could not be kept: {error.strerror}."]
+        if keys and keep and private.own.keys() >= set(keys):
+            return [_sandbox_only(keys, "settings")]
+        return [Refusal(not_kept(private.path, keys))] if keys else []
+
+
+def _undone(hooks: list[str]) -> Refusal:
+    return Refusal(
+        f"The sandbox protects git's hooks, and did not keep a change to {_named(hooks)}. All else "
+        "that the command did stands. If the task needs the hook, set it with sandbox: false."
+    )
+
+
+def _sandbox_only(names: list[str], kind: str) -> str:
+    return (
+        f"A command changed {kind} that can make git run a program: {_named(names)}. That holds in "
+        "the sandbox for this session. Git outside it is as it was, until the user runs that "
+        "command there."
+    )
+
+
+def _named(names: list[str]) -> str:
+    more = len(names) - _MAX_NAMED
+    return ", ".join(names[:_MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
