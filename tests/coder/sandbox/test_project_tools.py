@@ -128,6 +128,7 @@ CHANGES_OUTSIDE = {
     "uv run pre-commit install": "hooks",
     "git lfs install": "hooks",
     "rm -rf .git && git init": "all its history",
+    "rm -r .git/modules/lib": "all its history",
     "git clean -fdx": "hides or protects",
     "git clean -ndx; git clean -fd src": None,
     "git config --global user.name; git config --global --get-all a.b c": None,
@@ -139,6 +140,7 @@ CHANGES_OUTSIDE = {
 
 async def test_which_changes_ask_before_they_could_fail(bench, project):
     write(project / ".claude/settings.local.json", "{}")
+    write(project / ".git/modules/lib/HEAD", "")
     session = (await bench("bubblewrap", options={"interactive": True})).session
     for command, expected in CHANGES_OUTSIDE.items():
         reason = await session.get(Permissions).leaving.reason(command, session.workspace)

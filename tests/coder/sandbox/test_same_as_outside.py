@@ -48,7 +48,11 @@ git fetch -q --prune && git branch -u origin/main
 ?git push -qu origin work
 git pull -q && git branch --unset-upstream
 git gc -q && git branch -D renamed && git pack-refs --all
-git worktree add -q -b extra wt origin/main && git worktree remove wt
+git worktree add -q -b extra wt origin/main
+git worktree move wt moved
+git worktree remove moved
+git init -q && touch run && chmod +x run && git add run && git commit -qm Run
+git config http.postBuffer 1000000 && git config core.fileMode false
 git submodule -q add ~/lib.git vendor && git commit -qm Vendor
 (cd vendor && git switch -qc fix && git commit -qm Fix --allow-empty) && git commit -qam Bump
 git submodule -q deinit -f vendor && git submodule -q update --init

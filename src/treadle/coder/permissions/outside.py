@@ -6,7 +6,9 @@ left to run: it would often have worked, and with no question.
 
 import os
 import re
+from pathlib import Path
 
+from treadle.coder.access.protected import submodule_folders
 from treadle.coder.permissions.sign_in import GitCall, commands_with_folders
 from treadle.coder.project import Workspace
 from treadle.guardrails.shell_parse import Command, Script
@@ -37,12 +39,13 @@ def change_outside(script: Script) -> str | None:
 
 def removal_of_git_folder(script: Script, workspace: Workspace) -> str | None:
     """A sentence on an `rm` that would take the history, and then fail at hooks and settings."""
-    target = str(workspace.root / ".git")
+    top = workspace.root / ".git"
+    git_folders = [top, *submodule_folders(top)] if top.is_dir() else []
     for command, folder in commands_with_folders(script, workspace.cwd):
-        if command.program == "rm" and folder and os.path.isdir(target):
-            paths = (os.path.normpath(folder / word) for word in command.argv[1:])
-            if target in paths:
-                return "rm removes the project's repository, with all its history."
+        words = command.argv[1:] if command.program == "rm" and folder else []
+        for path in (Path(os.path.normpath(os.path.join(str(folder), word))) for word in words):
+            if path.is_relative_to(top) and any(f.is_relative_to(path) for f in git_folders):
+                return f"rm removes the repository in {workspace.show(path)}, with all its history."
     return None
 
 

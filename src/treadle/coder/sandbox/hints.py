@@ -96,8 +96,10 @@ def _cause_in(line: str, backend: Backend, policy: Policy, cwd: str) -> str | No
         return "The project is read-only."
     if not read_only:
         return None
-    remedy = " A virtual environment in the project would work." if "-packages/" in line else ""
-    return f"The sandbox lets commands write only in the project and $TMPDIR.{remedy}"
+    remedy = "The user can open another folder with /add-dir."
+    if "-packages/" in line:
+        remedy = "A virtual environment in the project would work."
+    return f"The sandbox lets commands write only in the project and $TMPDIR. {remedy}"
 
 
 def _is_a_tools_own(path: str) -> bool:

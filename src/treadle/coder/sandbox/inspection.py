@@ -17,7 +17,6 @@ from treadle.coder.sandbox.git import rebase
 from treadle.coder.sandbox.git.checkouts import Checkouts
 from treadle.coder.sandbox.git.closed import ClosedFiles
 from treadle.coder.sandbox.git.copies import Copies, Kept
-from treadle.coder.sandbox.git.lines import configures_git
 from treadle.coder.sandbox.git.sentry import (
     Orders,
     Refusal,
@@ -163,7 +162,7 @@ class Inspection:
 
     def sync_copies(self) -> list[str]:
         """Bring the private settings and hooks and the user's together. Returns what to tell."""
-        return self.copies.sync(on_purpose=configures_git(self.closed.lines))
+        return self.copies.sync(self.closed.lines)
 
     def _is_gits_doing(self, path: str, reached: list[str]) -> bool:
         """Removing a submodule or a remote, or pointing a work tree at a vetted git folder."""

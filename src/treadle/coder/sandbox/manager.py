@@ -142,7 +142,7 @@ class SandboxManager:
             )
             if instance:
                 environment |= instance.environment
-                environment |= instance.protection.git_variables(environment)
+                environment |= instance.protection.git_variables(command, environment)
             elif command:
                 environment["TMPDIR"] = str(self._sandbox.temp_dir(workspace))
             launcher = instance.launcher if instance else await self._plain_launcher()

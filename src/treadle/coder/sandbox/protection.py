@@ -135,9 +135,11 @@ class Protection:
         self._mount_copies()
         self._save_state()
 
-    def git_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """What makes git in the sandbox pass over the files that it cannot read or write."""
-        return git_config.as_variables(self._inspection.closed.settings, environment)
+    def git_variables(self, line: str, environment: Mapping[str, str]) -> dict[str, str]:
+        """What makes git in the sandbox work round files that are hidden, read-only or copies."""
+        inspection = self._inspection
+        settings = [*inspection.closed.settings, *inspection.copies.settings_for(line)]
+        return git_config.as_variables(settings, environment)
 
     def doubt_everything(self) -> None:
         """Look at the disk again before the next command. It does not block."""

@@ -93,7 +93,8 @@ class Nested:
                 self.git_folders.append(folder)
             if listing.is_work_tree and folder not in self._guarded:
                 files = list(map(str, git_files(Path(folder))))
-                self.paths += files
+                # `gitdir` only leads back to a linked worktree, which may move.
+                self.paths += [path for path in files if not path.endswith("/gitdir")]
                 self.git_folders += [os.path.dirname(p) for p in files if p.endswith(".worktree")]
 
     def _list(self, folder: str) -> Listing | None:

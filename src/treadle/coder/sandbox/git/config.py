@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from treadle.coder.access import git_config
 from treadle.coder.access.git_config import Entries
+from treadle.coder.sandbox.git.lines import configures_git
 from treadle.coder.sandbox.git.repository import URL_KEY
 from treadle.coder.sandbox.plain_files import folder_of, read_plain, replace_plain
 from treadle.programs import inside
@@ -35,11 +36,19 @@ _HARMLESS = """
     commit.(gpgsign|verbose|cleanup) tag.(gpgsign|sort) log.(date|decorate|follow)
     status.(short|branch|showuntrackedfiles|submodulesummary) rerere.(enabled|autoupdate)
     init.defaultbranch gc.(auto|autodetach) maintenance.auto blame.ignorerevsfile
+    core.(excludesfile|trustctime|checkstat|commitgraph|multipackindex|splitindex|bigfilethreshold)
+    (diff|merge|status).renamelimit diff.(ignoresubmodules|indentheuristic|wserrorhighlight)
+    (fetch|push).recursesubmodules fetch.(parallel|fsckobjects|writecommitgraph) feature.manyfiles
+    http.(postbuffer|version|lowspeedlimit|lowspeedtime) pack.(threads|windowmemory|packsizelimit)
+    apply.whitespace am.threeway checkout.(defaultremote|workers) grep.(linenumber|patterntype)
+    rebase.(forkpoint|rebasemerges) gc.(reflogexpire|reflogexpireunreachable) column.ui
     (color|advice).* lfs.repositoryformatversion lfs.*.(access|locksverify)
 """
 _HARMLESS_KEY = "|".join(k.replace(".", r"\.").replace("*", ".+") for k in _HARMLESS.split())
 #: Any other scheme, and `NAME::`, name a helper program. A leading dash could be read as an option.
 _PLAIN_URL = r"(?!-|[\w+.-]*::)(?:(?:https?|ssh|git|file|git\+ssh)://(?!-)|(?![\w+.-]+://)).*"
+#: `git init` finds this out by changing the mode of `config`, which a link does not show.
+FILE_MODE = "core.filemode"
 _INVALID = "(it is not a valid configuration)"
 
 
@@ -80,9 +89,11 @@ def _with(content: bytes, changes: dict[str, list[str | None]], root: str) -> by
         with open(file := f"{folder}/config", "wb") as copy:
             copy.write(content)
         for key, values in changes.items():
-            git_config.run(root, "--file", file, "--unset-all", "--", key)
-            for value in values:
-                git_config.run(root, "--file", file, "--add", "--", key, _or_true(value))
+            if not values:
+                git_config.run(root, "--file", file, "--unset-all", "--", key)
+            for index, value in enumerate(values):
+                action = "--add" if index else "--replace-all"  # which keeps the key's place
+                git_config.run(root, "--file", file, action, "--", key, _or_true(value))
         with open(file, "rb") as copy:
             return copy.read()
 
@@ -133,10 +144,10 @@ class PrivateConfig:
         self.own = own
         self._synced = b""  # and what the copy did
 
-    def sync(self, root: str, *, keep: bool = False) -> list[str]:
+    def sync(self, root: str, line: str = "") -> list[str]:
         """Carry changes both ways. Returns the keys that were not. Raises `OSError`.
 
-        With `keep` those stay in the copy, for the sandbox alone. Otherwise they are dropped.
+        They stay in the copy, for the sandbox alone, unless the command `line` set out to set them.
         """
         theirs = read_plain(self.copy)
         real = read_plain(self.path)
@@ -151,17 +162,26 @@ class PrivateConfig:
         if theirs is not None and theirs != self._synced:
             with _locked(self.path) as folder:
                 real = read_plain(self.path) or b""
-                carried = carry(self._synced, theirs, real, self.path, root)
+                meant = theirs if "filemode" in line.lower() else self._with_mode(theirs, root)
+                carried = carry(self._synced, meant, real, self.path, root)
                 if carried.content != real:
                     _overwrite(folder, os.path.basename(self.path), carried.content)
             real = carried.content
-            left = self._take_own(carried.dropped, theirs, real, root, keep=keep)
+            left = self._take_own(
+                carried.dropped, theirs, real, root, keep=not configures_git(line)
+            )
         wanted = _with(real, {key: own.values for key, own in self.own.items()}, root)
         if theirs != wanted:
             replace_plain(self.copy, wanted, stat.S_IMODE(os.stat(self.path).st_mode))
         self.real = real
         self._synced = wanted
         return left
+
+    def _with_mode(self, theirs: bytes, root: str) -> bytes:
+        """The copy's content, with `FILE_MODE` as it was."""
+        before = _values(git_config.entries(self._synced, root) or [], FILE_MODE)
+        after = _values(git_config.entries(theirs, root) or [], FILE_MODE)
+        return theirs if before == after else _with(theirs, {FILE_MODE: before}, root)
 
     def _take_own(
         self, keys: list[str], theirs: bytes, real: bytes, root: str, *, keep: bool

@@ -6,12 +6,14 @@ in passing, as an install does, succeeds, and its change holds in the sandbox al
 
 import contextlib
 import os
+import re
 
 from msgspec import Struct
 
 from treadle.coder.sandbox.git import config
-from treadle.coder.sandbox.git.config import Own, PrivateConfig
+from treadle.coder.sandbox.git.config import FILE_MODE, Own, PrivateConfig
 from treadle.coder.sandbox.git.hooks import PrivateHooks
+from treadle.coder.sandbox.git.lines import configures_git, runs_git
 from treadle.coder.sandbox.git.sentry import Refusal, not_kept
 from treadle.coder.sandbox.layout import Mount
 from treadle.coder.sandbox.plain_files import read_plain
@@ -60,11 +62,19 @@ class Copies:
                 mounts.append(("cover", self._kept.hooks[path].copy, path))
         return mounts
 
-    def sync(self, *, on_purpose: bool) -> list[str]:
-        """Bring each copy and its original together. Returns what to tell."""
+    def settings_for(self, line: str) -> list[tuple[str, str]]:
+        """What git must be told for this command line, because of the link. It does not block."""
+        heeded = any(
+            re.search(rb"(?i)filemode = true", each.real) for each in self._configs.values()
+        )
+        return [(FILE_MODE, "true")] if heeded and runs_git(line, "init") else []
+
+    def sync(self, line: str) -> list[str]:
+        """Bring each copy and its original together, after this line. Returns what to tell."""
+        on_purpose = configures_git(line)
         notes: list[str] = []
         for private in self._configs.values():
-            notes += self._sync_config(private, keep=not on_purpose)
+            notes += self._sync_config(private, line)
         for hooks in self._kept.hooks.values():
             if changed := hooks.sync(keep=not on_purpose):
                 notes.append(_undone(changed) if on_purpose else _sandbox_only(changed, "hooks"))
@@ -89,14 +99,14 @@ class Copies:
         for private in self._configs.values():
             private.remove()
 
-    def _sync_config(self, private: PrivateConfig, *, keep: bool) -> list[str]:
+    def _sync_config(self, private: PrivateConfig, line: str) -> list[str]:
         try:
-            keys = private.sync(self._root, keep=keep)
+            keys = private.sync(self._root, line)
         except FileExistsError:  # another git is saving it, and the next look will do
             return []
         except OSError as error:
             return [f"Git's changes to {private.path} could not be kept: {error.strerror}."]
-        if keys and keep and private.own.keys() >= set(keys):
+        if keys and not configures_git(line) and private.own.keys() >= set(keys):
             return [_sandbox_only(keys, "settings")]
         return [Refusal(not_kept(private.path, keys))] if keys else []
 

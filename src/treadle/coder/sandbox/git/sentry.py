@@ -171,10 +171,8 @@ class Sentry:
             before = self._known.content(path) or b""
             after = entry.content or b""
             return config.carry(before, after, before, path, self._root).content == after
-        parts = path.split("/")
-        if path.endswith("/gitdir") and not inside(path, self.orders.paths):
-            return True  # only the way back to a linked worktree
         # As git writes it for a linked worktree: empty at first, and then leading to its owner.
+        parts = path.split("/")
         of_a_worktree = parts[-3:-2] == ["worktrees"] and parts[-2] != ".git"
         return of_a_worktree and parts[-1] == REDIRECTION and entry.content in (b"", b"../..\n")
 
