@@ -1,11 +1,12 @@
 """Keeping what other code prints, such as an extension's debugging, out of a front end's output."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, TextIO
 
-__all__ = ["diverted", "print_out"]
+__all__ = ["diverted", "print_out", "silence_what_fails"]
 
 
 class _Diverted:
@@ -44,3 +45,13 @@ def print_out(text: str) -> None:
     """Print a line of the front end's own to standard output, even while that is diverted."""
     stream = sys.stdout._stream if isinstance(sys.stdout, _Diverted) else sys.stdout
     print(text, file=stream, flush=True)
+
+
+def silence_what_fails() -> None:
+    """What could not be written is still buffered, and would fail again at exit."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 __all__ = ["INERT_GIT", "find_program", "git_output", "inside", "program_in"]
 
 #: Settings for git. Even reading or refreshing the index can start a monitor, a hook or a fetch.
-INERT_GIT = ("core.fsmonitor=", f"core.hooksPath={os.devnull}", "protocol.allow=never")
+INERT_GIT = {"core.fsmonitor": "", "core.hooksPath": os.devnull, "protocol.allow": "never"}
 
 
 def inside(path: str, folders: Iterable[str]) -> bool:
@@ -48,7 +48,7 @@ def git_output(
     place = os.path.realpath(os.fsdecode(folder))
     if (git := find_program("git", [place])) is None:
         return None
-    settings = [word for setting in INERT_GIT for word in ("-c", setting)]
+    settings = [word for key, value in INERT_GIT.items() for word in ("-c", f"{key}={value}")]
     # Variables such as GIT_DIR, which a hook is given, would lead it to another repository.
     environment = {
         name: value

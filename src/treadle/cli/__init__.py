@@ -58,8 +58,10 @@ def _run() -> int:
         return _dispatch()
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as after `treadle ... | head`, and the rest would fail at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as after `treadle ... | head`
+        from treadle.printing import silence_what_fails
+
+        silence_what_fails()
         return 1
     except (TreadleError, OSError) as error:
         from treadle.llm.text import strip_controls

@@ -12,12 +12,11 @@ from treadle.coder import CodingSession, Options, open_session
 from treadle.errors import TreadleError, describe_error
 from treadle.headless.claude_output import ClaudeOutput
 from treadle.headless.output import write_json_line, write_text
-from treadle.headless.printer import silence_what_fails
 from treadle.headless.reviewer import Unattended
 from treadle.headless.turns import INTERRUPTED, cancel_on_signals, spell_out
 from treadle.llm import Block, Conversation, Event, Json, Notice, Text
 from treadle.llm.text import strip_controls, to_json
-from treadle.printing import print_out
+from treadle.printing import print_out, silence_what_fails
 from treadle.runner import Result
 
 if TYPE_CHECKING:

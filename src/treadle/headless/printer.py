@@ -1,12 +1,11 @@
 """What a headless run prints: one `run_start`, one `done`, and what lies between."""
 
-import os
-import sys
 from typing import Literal
 
 from treadle.coder import CodingSession
 from treadle.headless.output import write_json, write_text
 from treadle.llm import Event, new_id
+from treadle.printing import silence_what_fails
 from treadle.runner.events import Done, RunStart
 
 
@@ -53,13 +52,3 @@ class Printer:
         if not self._started:
             self._started = True
             write_json(event)
-
-
-def silence_what_fails() -> None:
-    """What could not be written is still buffered, and would fail again at exit."""
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except OSError:
-            with open(os.devnull, "wb") as nowhere:
-                os.dup2(nowhere.fileno(), stream.fileno())

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from treadle.llm.events import Notice
-from treadle.llm.messages import ToolSpec
+from treadle.llm.messages import ToolSpec, copy_json
 from treadle.llm.text import escape_surrogates, to_json
 from treadle.runner.functions import FunctionPrompt
 from treadle.runner.seams import PromptSource
@@ -36,7 +36,7 @@ async def refresh_prefix(parts: Parts, tools: ToolSource, ctx: RunContext) -> No
         context=conversation.context + 1,
         system=None,
         notes=[],
-        state=copy.deepcopy(conversation.state),
+        state=copy_json(conversation.state),
     )
     await list_prefix(parts, tools, trial)
     if _changes(fresh.system != conversation.system, conversation.tools, fresh.tools):

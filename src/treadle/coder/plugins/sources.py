@@ -11,7 +11,7 @@ from typing import Any
 
 from treadle.coder.places import project_root
 from treadle.errors import ConfigError, TreadleError
-from treadle.programs import find_program
+from treadle.programs import INERT_GIT, find_program
 
 GIT_SECONDS = 600
 MAX_FILES = 100_000
@@ -108,10 +108,12 @@ def revision_of(folder: Path, copy: Path) -> str:
 
 def _git(folder: Path, *arguments: str) -> str:
     # Nothing of a source may run before the user has seen it, and its scripts keep their line ends.
-    settings = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.autocrlf=false")
+    settings = INERT_GIT | {"core.autocrlf": "false"}
+    del settings["protocol.allow"]  # it is here to fetch
     if (git := find_program("git", [str(project_root(Path.cwd()))])) is None:
         raise TreadleError("git is not installed")
-    command = [git, *(word for setting in settings for word in ("-c", setting)), *arguments]
+    options = (word for key, value in settings.items() for word in ("-c", f"{key}={value}"))
+    command = [git, *options, *arguments]
     # Inside a git hook these name the user's own repository.
     located = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     environment = {name: value for name, value in os.environ.items() if name not in located}

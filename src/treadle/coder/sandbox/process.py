@@ -271,7 +271,8 @@ class Launcher:
         request = wire.pack_request(argv, environment, cwd, terminal)
         if self._spare and not _is_open(self._spare):
             self._dismiss_spare()
-        spare, self._spare = self._spare, None
+        spare = self._spare
+        self._spare = None
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             try:
                 control = ours.enter_context(spare or self._fork_supervisor())
@@ -342,7 +343,8 @@ class Launcher:
         return control
 
     def _dismiss_spare(self) -> None:
-        spare, self._spare = self._spare, None
+        spare = self._spare
+        self._spare = None
         if spare:
             spare.close()
 

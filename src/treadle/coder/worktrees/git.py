@@ -14,17 +14,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from treadle.errors import TreadleError
-from treadle.programs import find_program
+from treadle.programs import INERT_GIT, find_program
 
 TIMEOUT = 600
 _SUBMODULE_MODE = "160000"
-_INERT = {
-    "core.hooksPath": os.devnull,
-    "core.fsmonitor": "false",
+_INERT = INERT_GIT | {
     "core.untrackedCache": "false",
     "core.splitIndex": "false",
     "submodule.recurse": "false",
-    "protocol.allow": "never",
     "gc.auto": "0",
 }
 _KEPT_VARIABLES = (

@@ -114,7 +114,8 @@ class ClosedFiles:
 
     def decide(self, announce: Announce, *, approved: bool) -> list[str]:
         """Write the `doubtful` versions, or give them up. Returns what to tell."""
-        doubtful, self.doubtful = self.doubtful, []
+        doubtful = self.doubtful
+        self.doubtful = []
         left = [m.path for each, m in doubtful if not (approved and each.apply(m, announce))]
         why = "Treadle cannot tell that the user's own history has them."
         return _out_of_step(left, "They could not be written." if approved else why)

@@ -63,7 +63,7 @@ class Repository:
             return None
         if os.path.exists(index := f"{self.own}/index") and not os.path.isfile(index):
             return None  # a pipe, on which git would wait
-        overrides = [tuple(setting.split("=")) for setting in INERT_GIT]
+        overrides = list(INERT_GIT.items())
         filters = (key for key, _ in self.settings() if key.startswith("filter."))
         overrides += [(key, "false" if key.endswith(".required") else "") for key in filters]
         environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}

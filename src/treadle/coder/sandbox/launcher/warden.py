@@ -285,7 +285,8 @@ class Warden:
         sentry = self._load_sentry()
         self._unpatrolled = False
         for _ in range(MAX_STRIKES):  # a new git folder may have filled before it was watched
-            watched, self._watched = self._watched, sentry.places()
+            watched = self._watched
+            self._watched = sentry.places()
             self._notices.watch(self._watched, self._writable)
             if watched == self._watched:
                 break

@@ -165,7 +165,8 @@ class Link:
         handle = self._serve_proxy
         if self.loopback.is_private:
             await self._offer_named_ports(environment)
-        self._proxy, self.loopback.spare = self.loopback.spare, None
+        self._proxy = self.loopback.spare
+        self.loopback.spare = None
         if self._proxy:
             self._proxy.hand_over(handle)
         free = iter([*PROXY_PORTS, 0] if self.loopback.is_private and not self._proxy else [0])

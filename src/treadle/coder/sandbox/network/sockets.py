@@ -76,7 +76,8 @@ class Loopback:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         if self._launcher:
             return await self._launcher.make_socket(family)
-        made = socket.socket(family)
+        # Only with the protocol named does asyncio send small writes without delay.
+        made = socket.socket(family, proto=socket.IPPROTO_TCP)
         made.setblocking(False)
         return made
 
