@@ -69,6 +69,20 @@ async def test_a_hook_that_a_build_writes_stays_in_the_sandbox(bench, project):
     ]
 
 
+async def test_a_push_from_outside_takes_along_what_git_lfs_tracks(
+    bench, project, home, monkeypatch
+):
+    monkeypatch.setenv("PATH", f"{programs.conda('git-lfs')}:{os.environ['PATH']}")
+    git(home, "lfs", "install", "--skip-repo")
+    git(home, "init", "-q", "--bare", "remote.git")
+    git(project, "remote", "add", "origin", (home / "remote.git").as_uri())
+    opened = await bench("bubblewrap")
+    await opened.ok("git lfs track '*.bin' && echo big > a.bin && git add -A && git commit -qm Big")
+    await opened.ok("git push -q origin main", sandbox=False)
+    assert [path.read_text() for path in home.glob("remote.git/lfs/objects/*/*/*")] == ["big\n"]
+    git(project, "lfs", "install")  # which fails at a hook that it does not know
+
+
 async def test_beside_tracked_hooks_only_the_installers_folder_is_writable(bench, project):
     track(project, {"checks/pre-commit": "tracked"})
     write(project / "checks/_/helper", "old")

@@ -14,7 +14,7 @@ from msgspec import Struct
 from treadle.coder.access import Access, git_config
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox.git.closed import Completion
-from treadle.coder.sandbox.git.lines import MOVING, configures_git, runs_git
+from treadle.coder.sandbox.git.lines import MOVING, changes_hooks, configures_git, runs_git
 from treadle.coder.sandbox.inspection import Inspection, recovery_argv
 from treadle.coder.sandbox.launcher import wire
 from treadle.coder.sandbox.launcher.notices import Notices
@@ -212,10 +212,11 @@ class Protection:
             notes += [*inspection.sync_copies(), *self._patrol()]
             followed = inspection.closed.follow(self.policy.writable, self._announce)
             notes += [*inspection.settle(), *self._end_work(jobs)]
-            if not configures_git(inspection.closed.lines):  # it has done what it was run for
-                notes = list(map(str, notes))
+            lines = inspection.closed.lines
+            if not (configures_git(lines) or changes_hooks(lines)):  # it did what it was run for
+                notes = list(map(str, notes))  # so none is a `Refusal`
             notes += followed
-            moved = inspection.closed.in_step or runs_git(inspection.closed.lines, MOVING)
+            moved = inspection.closed.in_step or runs_git(lines, MOVING)
             if moved and self._access.denies_reads:  # files to hide may have come with the branch
                 self._surveyed = -math.inf
             self._tell(notes)

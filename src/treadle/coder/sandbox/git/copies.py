@@ -13,7 +13,7 @@ from msgspec import Struct
 from treadle.coder.sandbox.git import config
 from treadle.coder.sandbox.git.config import FILE_MODE, Own, PrivateConfig
 from treadle.coder.sandbox.git.hooks import PrivateHooks
-from treadle.coder.sandbox.git.lines import configures_git, runs_git
+from treadle.coder.sandbox.git.lines import changes_hooks, configures_git, runs_git
 from treadle.coder.sandbox.git.sentry import Refusal, not_kept
 from treadle.coder.sandbox.layout import Mount
 from treadle.coder.sandbox.plain_files import read_plain
@@ -71,7 +71,7 @@ class Copies:
 
     def sync(self, line: str) -> list[str]:
         """Bring each copy and its original together, after this line. Returns what to tell."""
-        on_purpose = configures_git(line)
+        on_purpose = changes_hooks(line)
         notes: list[str] = []
         for private in self._configs.values():
             notes += self._sync_config(private, line)

@@ -11,8 +11,11 @@ from pathlib import Path
 
 from treadle.coder.places import project_root
 from treadle.coder.sandbox.git.repository import Repository
+from treadle.coder.sandbox.plain_files import replace_plain
 from treadle.coder.sandbox.watch import Entry, Watch, put
-from treadle.programs import inside
+from treadle.programs import find_program, inside
+
+_LFS_PUSH = b'git lfs pre-push "$@"'
 
 
 def hook_folders(tree: str, writable: list[str]) -> list[str]:
@@ -60,8 +63,11 @@ class PrivateHooks:
 
         With `keep` those changes stay, for the sandbox alone. Otherwise they are undone.
         """
+        theirs = _files(self.copy)
+        changed = _differences(self._synced, theirs)
+        if keep and "pre-push" in changed & theirs.keys():
+            self._pass_on_lfs(theirs["pre-push"])
         real = _files(self.path)
-        changed = _differences(self._synced, _files(self.copy))
         users = _differences(self._real, real)
         for name in changed - users if not keep else ():
             self._put(name, self._synced.get(name))
@@ -73,6 +79,13 @@ class PrivateHooks:
         if keep:  # writing them again as the user has them changes nothing
             left &= _differences(real, self._synced)
         return [f"{self.path}/{name}" for name in sorted(left)]
+
+    def _pass_on_lfs(self, hook: Entry) -> None:
+        """Without its hook, a push from outside would leave Git LFS's files behind, and succeed."""
+        wanted = _LFS_PUSH in (hook.content or b"") and not os.path.lexists(f"{self.path}/pre-push")
+        if wanted and find_program("git-lfs", [str(project_root(Path(self.path)))]):
+            with contextlib.suppress(OSError):
+                replace_plain(f"{self.path}/pre-push", b"#!/bin/sh\n%s\n" % _LFS_PUSH, 0o755)
 
     def _put(self, name: str, entry: Entry | None) -> None:
         with contextlib.suppress(OSError):  # a command has made a mess of its own copy

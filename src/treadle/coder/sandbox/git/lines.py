@@ -15,6 +15,10 @@ def runs_git(line: str, subcommands: str) -> bool:
 
 
 def configures_git(line: str) -> bool:
-    """Whether it sets out to change git's settings or hooks. An install does that in passing."""
-    names_a_file = re.search(r"\.git\b|hooks/|\.husky/|--git-(dir|path)", line) is not None
-    return names_a_file or runs_git(line, "config|remote|submodule|lfs|maintenance")
+    """Whether it sets out to change git's settings. An install does that in passing."""
+    return ".git/" in line or runs_git(line, "config|remote|submodule|maintenance")
+
+
+def changes_hooks(line: str) -> bool:
+    """The same for hooks."""
+    return re.search(r"\.git/|hooks/|\.husky/|--git-(dir|path)|\blfs install", line) is not None
