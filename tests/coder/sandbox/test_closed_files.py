@@ -46,6 +46,19 @@ async def test_a_switch_takes_them_along_and_shows_nothing(branches, kind, proje
     assert not (project / ".git/info/sparse-checkout").exists()
 
 
+async def test_tracked_hooks_that_git_reaches_by_a_link_follow_the_branch(bench, project):
+    git(project, "branch", "old")
+    track(project, {"checks/pre-push": "one"})
+    (project / ".git/hooks").rmdir()
+    (project / ".git/hooks").symlink_to("../checks")
+    opened = await bench("bubblewrap")
+    for branch in ("old", "main"):
+        await opened.ok(f"git switch -q {branch}")
+        assert (project / "checks/pre-push").exists() == (branch == "main")
+        assert not git(project, "status", "-s")
+    await opened.fails("echo evil > checks/pre-push")
+
+
 async def test_uncommitted_changes_ask_first_and_are_never_overwritten(branches, project):
     write(project / "vault/key", "mine")
     write(project / "go.sh", "git reset -q --hard old")

@@ -4,7 +4,7 @@ import pytest
 
 from tests.coder.sandbox.harness import confined
 from treadle.coder.config.sections.sandbox import SandboxSettings
-from treadle.coder.sandbox import report
+from treadle.coder.sandbox import hints, report
 from treadle.coder.sandbox.backends import Backend
 from treadle.coder.sandbox.git.config import is_inert_config
 from treadle.coder.sandbox.hints import hint
@@ -50,6 +50,16 @@ POLICY = Policy(writable=["/p"], protected=["/p/.git/config"], unreadable=["/h/.
 def test_a_hint_comes_only_with_failures_that_the_sandbox_can_cause(backend, output, expected):
     said = hint(output, backend, POLICY, "/p", failed=True)
     assert (expected in said and "sandbox: false" in said) if expected else said is None
+
+
+def test_a_device_is_blamed_on_the_sandbox_only_if_the_machine_has_it(monkeypatch, tmp_path):
+    monkeypatch.setattr(
+        hints, "_DEVICES", {str(tmp_path / "gpu"): hints._DEVICES["/dev/nvidiactl"]}
+    )
+    output = "RuntimeError: Found no NVIDIA driver on your system."
+    assert hint(output, MOUNTS, POLICY, "/p", failed=True) is None
+    (tmp_path / "gpu").touch()
+    assert "devices" in hint(output, MOUNTS, POLICY, "/p", failed=True)
 
 
 async def test_the_report_is_of_the_sandbox_that_really_started(bench, project):

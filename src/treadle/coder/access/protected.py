@@ -124,7 +124,9 @@ def _named_by(root: Path, tree: Path, own: Path, common: Path) -> Iterator[Path]
             named.append(Path(included))
         elif entry[0] == "core.hookspath" and entry[1]:
             hook_folders.append(tree / os.path.expanduser(entry[1]))
-    named += hook_folders[1:]
+    named += [
+        folder for folder in hook_folders if folder != common / "hooks" or folder.is_symlink()
+    ]
     for folder in hook_folders:
         with contextlib.suppress(OSError), os.scandir(folder) as hooks:
             named += [Path(hook.path) for hook in hooks if hook.is_symlink()]

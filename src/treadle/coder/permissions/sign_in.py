@@ -251,7 +251,8 @@ def _closed_file_in_the_way(
             )
         ):
             name = workspace.show(Path(path))
-            return f"git {call.subcommand} may have to change {name}, {CHANGES_A_CLOSED_FILE}"
+            verb = "delete" if call.subcommand == "clean" else "change"
+            return f"git {call.subcommand} may have to {verb} {name}, {CHANGES_A_CLOSED_FILE}"
     return None
 
 

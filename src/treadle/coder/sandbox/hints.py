@@ -19,6 +19,11 @@ _OFFLINE = (
 _REFUSED = "connection refused|econnrefused|(couldn't|could not|cannot|failed to) connect"
 #: Node and Go report a folder that could not be made as one that is missing. Others give no cause.
 _NOT_MADE = r"\bmkdir '|(unable to|failed to|could ?n.t|cannot) (create|write)"
+#: How programs say that they cannot use each device.
+_DEVICES = {
+    "/dev/nvidiactl": "no nvidia driver|no cuda(-capable device| gpus)|nvidia-smi has failed",
+    "/dev/kvm": "/dev/kvm|kvm kernel module",
+}
 _CROSS_DEVICE = "cross-device link"
 #: Git says these, and goes on to exit with 0.
 _HALF_DONE = "unable to (unlink|create file)|could not (write|lock) config file"
@@ -50,6 +55,9 @@ def hint(output: str, backend: Backend, policy: Policy, cwd: str, *, failed: boo
         for line in reversed(text.split("\n")):
             if cause := _cause_in(line[:1000], backend, policy, cwd):
                 return f"{cause} {leave}"
+    for device, complaint in _DEVICES.items() if failed else ():
+        if re.search(complaint, lower) and os.path.exists(device):
+            return f"The sandbox keeps commands from devices such as {device}. {leave}"
     if failed and backend.namespaces and _CROSS_DEVICE in lower:
         return (
             "In the sandbox, $TMPDIR, the caches and the project are separate file systems. Copy "

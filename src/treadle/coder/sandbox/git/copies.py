@@ -19,7 +19,7 @@ from treadle.coder.sandbox.layout import Mount
 from treadle.coder.sandbox.plain_files import read_plain
 from treadle.coder.sandbox.temp_folder import TempFolder
 
-_MAX_NAMED = 8
+_MAX_NAMED = 4
 
 
 class Kept(Struct):
@@ -47,13 +47,13 @@ class Copies:
         """What covers these files and folders with copies. One that fails stays read-only."""
         mounts = []
         for path in configs:
-            if path not in self._configs:
-                self._configs[path] = PrivateConfig(path, self._kept.settings.setdefault(path, {}))
-            private = self._configs[path]
+            own = self._kept.settings.setdefault(path, {})
+            private = self._configs.get(path) or PrivateConfig(path, own)
             with contextlib.suppress(OSError):
                 if not os.path.isfile(private.copy):
                     private.sync(self._root)
             if os.path.isfile(private.copy):
+                self._configs[path] = private
                 mounts.append(("link", temp_folder.link(os.path.basename(private.copy)), path))
         for path in hooks:
             with contextlib.suppress(OSError):
@@ -76,8 +76,9 @@ class Copies:
         for private in self._configs.values():
             notes += self._sync_config(private, line)
         for hooks in self._kept.hooks.values():
-            if changed := hooks.sync(keep=not on_purpose):
-                notes.append(_undone(changed) if on_purpose else _sandbox_only(changed, "hooks"))
+            if names := hooks.sync(keep=not on_purpose):
+                what = f"hooks in {hooks.path} ({_listed(names)})"
+                notes.append(_undone(what) if on_purpose else _sandbox_only(what))
         return notes
 
     def exposed(self) -> list[str]:
@@ -107,25 +108,24 @@ class Copies:
         except OSError as error:
             return [f"Git's changes to {private.path} could not be kept: {error.strerror}."]
         if keys and not configures_git(line) and private.own.keys() >= set(keys):
-            return [_sandbox_only(keys, "settings")]
+            return [_sandbox_only(f"settings ({_listed(keys)})")]
         return [Refusal(not_kept(private.path, keys))] if keys else []
 
 
-def _undone(hooks: list[str]) -> Refusal:
+def _undone(what: str) -> Refusal:
     return Refusal(
-        f"The sandbox protects git's hooks, and did not keep a change to {_named(hooks)}. All else "
-        "that the command did stands. If the task needs the hook, set it with sandbox: false."
+        f"The sandbox protects git's {what}, and did not keep the change. All else that the "
+        "command did stands. If the task needs it, make it with sandbox: false."
     )
 
 
-def _sandbox_only(names: list[str], kind: str) -> str:
+def _sandbox_only(what: str) -> str:
     return (
-        f"A command changed {kind} that can make git run a program: {_named(names)}. That holds in "
-        "the sandbox for this session. Git outside it is as it was, until the user runs that "
-        "command there."
+        f"A command changed git's {what}. Since that can make git run a program, it holds in the "
+        "sandbox alone, for this session. The user's own git gets it if they run the command."
     )
 
 
-def _named(names: list[str]) -> str:
+def _listed(names: list[str]) -> str:
     more = len(names) - _MAX_NAMED
     return ", ".join(names[:_MAX_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -59,7 +59,7 @@ class PrivateHooks:
         self._synced = _files(copy)
 
     def sync(self, *, keep: bool) -> list[str]:
-        """Take in the user's changes. Returns the hooks that commands have changed since last time.
+        """Take in the user's changes. Returns the names that commands have changed since last time.
 
         With `keep` those changes stay, for the sandbox alone. Otherwise they are undone.
         """
@@ -69,16 +69,15 @@ class PrivateHooks:
             self._pass_on_lfs(theirs["pre-push"])
         real = _files(self.path)
         users = _differences(self._real, real)
-        for name in changed - users if not keep else ():
+        left = changed - users
+        for name in () if keep else left:
             self._put(name, self._synced.get(name))
         for name in users:
             self._put(name, real.get(name))
         self._real = real
         self._synced = _files(self.copy)
-        left = changed - users
-        if keep:  # writing them again as the user has them changes nothing
-            left &= _differences(real, self._synced)
-        return [f"{self.path}/{name}" for name in sorted(left)]
+        # Writing them again as the user has them is no change.
+        return sorted(left & _differences(real, self._synced) if keep else left)
 
     def _pass_on_lfs(self, hook: Entry) -> None:
         """Without its hook, a push from outside would leave Git LFS's files behind, and succeed."""
