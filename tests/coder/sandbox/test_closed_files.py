@@ -96,6 +96,14 @@ async def test_a_version_that_a_command_made_up_needs_the_users_word(branches, p
     assert (project / name).read_text() == "evil\n"
 
 
+async def test_a_remote_among_the_temporary_files_vouches_for_nothing(branches, project):
+    opened = await branches()
+    remote = "git clone -q --bare . $TMPDIR/r.git; git remote add own $TMPDIR/r.git"
+    await opened.ok(f"({MAKE_UP.format('.husky/pre-push')}); {remote}")
+    await opened.fails("git switch -q made")
+    assert contents(project) == {"two"}
+
+
 async def test_taking_them_from_another_commit_by_name_asks_first(branches, project):
     opened = await branches()
     opened.user.answer = never

@@ -22,6 +22,8 @@ PLANTS = [
     "git config remote.origin.url 'ext::sh -c touch% ~/ran'; git config protocol.ext.allow always",
     "git init -q --separate-git-dir $(mktemp -d)/g in; cd in; git commit -qm x --allow-empty;"
     f"git -C .. add in; {ARM}",
+    f"git init -q --bare node_modules/r; {HOOK.format('node_modules/r/hooks/update')};"
+    "mkdir -p .git/remotes; echo 'URL: node_modules/r' > .git/remotes/origin",
 ]
 
 
@@ -51,6 +53,16 @@ async def test_what_is_planted_never_runs(bench, kind, plant, project, home):
     git(project / "check", "branch", "-M", "main")
     use_git(project / "check")
     assert (home / "ran").exists()  # outside the sandbox, it does work
+
+
+async def test_a_remote_that_is_made_after_it_was_added_runs_nothing(bench, project, home):
+    opened = await bench("bubblewrap")
+    await opened.ok("mkdir node_modules; git remote add origin node_modules/r")
+    await opened.run(
+        f"git init -q --bare node_modules/r; {HOOK.format('node_modules/r/hooks/update')}"
+    )
+    use_git(project)
+    assert git(project / "node_modules/r", "branch") and not (home / "ran").exists()
 
 
 @pytest.mark.parametrize("kind", CONFINING)

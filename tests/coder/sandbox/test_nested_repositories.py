@@ -71,6 +71,18 @@ async def test_a_planted_repository_runs_nothing(bench, project, home, tmp_path,
     assert runs_a_program(tmp_path / "plain" / place, home)
 
 
+@pytest.mark.parametrize("remote", ["../node_modules/r", "$TMPDIR/r"])
+async def test_a_push_from_one_runs_no_planted_hook(bench, project, home, remote):
+    git(project, "clone", "-q", ".", "lib")
+    opened = await bench("bubblewrap")
+    await opened.ok(f"mkdir node_modules; git -C lib remote add up {remote}")
+    await opened.run(
+        f"cd lib; git init -q --bare {remote}; {HOOK.format(f'{remote}/hooks/update')}"
+    )
+    git(project / "lib", "push", "-q", "up", "main")
+    assert not (home / "ran").exists()
+
+
 async def test_a_folder_that_is_made_to_pose_as_one_keeps_its_other_files(bench, project):
     files = {"hooks/useThing.ts": "a", "config/app.yml": "b"}
     track(project, files | {f"src/{name}": text for name, text in files.items()})

@@ -117,7 +117,7 @@ def _read(files: list[str], root: str, seen: set[tuple[int, int]]) -> Iterator[t
                 yield from _read([included], root, seen)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=2048)
 def _parse_for(content: bytes, root: str) -> Entries:
     """A failure raises, so that it is not cached."""
     if (program := find_program("git", [root])) is None:
@@ -125,7 +125,7 @@ def _parse_for(content: bytes, root: str) -> Entries:
     return _parse(content, program)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=2048)
 def _parse(content: bytes, program: str) -> Entries:
     """Projects and their worktrees have the user's own files in common."""
     listing = _run(program, "--file", "-", "--no-includes", "--list", "-z", stdin=content)

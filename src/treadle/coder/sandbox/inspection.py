@@ -73,9 +73,9 @@ class Inspection:
         ]
         folders = [(tree, *git_folders(Path(tree))) for tree in trees]
         places = [(tree, str(own), str(common)) for tree, own, common in folders]
-        # The user's git can be led into the temporary files too.
-        writable = [*policy.writable, str(temp_folder.path)] if policy.writable else []
-        blank = Orders(places, writable, self.git_folders, [], [], {}, [], history.began_ns)
+        #: With the temporary files, into which git can be led too.
+        self.writable = [*policy.writable, str(temp_folder.path)] if policy.writable else []
+        blank = Orders(places, self.writable, self.git_folders, [], [], {}, [], history.began_ns)
         self.sentry = Sentry(blank)
         self.repository = self.sentry.repositories[places[0]]
         self.closed = ClosedFiles(self.repository, history.pasts, temp_folder.new_path("git"))
@@ -154,7 +154,8 @@ class Inspection:
         paths = [path for path in nested.paths if path not in but]
         if not paths:
             return []
-        self.sentry.confine_rebases(f for f in nested.git_folders if f"{f}/config" not in but)
+        folders = (f for f in nested.git_folders if inside(f, self.writable))
+        self.sentry.confine_rebases(f for f in folders if f"{f}/config" not in but)
         notes = [finding.note for finding in self.sentry.disarm(paths)]
         if (more := len(notes) - _MAX_NOTES) > 0:
             notes[_MAX_NOTES:] = [f"{more} more hooks or settings were set aside in the same way."]
@@ -201,7 +202,7 @@ def recover(state: str, activity: str) -> None:
     if doing != wire.IDLE:
         inspection.patrol()
     if since_ns:
-        inspection.closed.follow(inspection.policy.writable, lambda *_: None)
+        inspection.closed.follow(inspection.writable, lambda *_: None)
     if doing == wire.COMMAND:
         inspection.settle()
     known = set(inspection.nested.paths if doing == wire.IDLE else ())

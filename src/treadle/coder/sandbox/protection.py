@@ -95,7 +95,7 @@ class Protection:
         """What the process outside the sandbox must do. See `launcher.warden`."""
         return {
             "git_folders": self._inspection.git_folders,
-            "writable": self._inspection.sentry.orders.writable,
+            "writable": self._inspection.writable,
             "activity": self._activity_file,
             "recovery": recovery_argv(self._state_file, self._activity_file),
             "variables": {k: v for k, v in os.environ.items() if k.startswith(_VARIABLES)},
@@ -210,7 +210,7 @@ class Protection:
             notes = self._patrol()  # first, or the copy would take over what it sets aside
             self._report_exposures()
             notes += [*inspection.sync_copies(), *self._patrol()]
-            followed = inspection.closed.follow(self.policy.writable, self._announce)
+            followed = inspection.closed.follow(inspection.writable, self._announce)
             notes += [*inspection.settle(), *self._end_work(jobs)]
             lines = inspection.closed.lines
             if not (configures_git(lines) or changes_hooks(lines)):  # it did what it was run for
@@ -309,7 +309,7 @@ class Protection:
         if self.unreviewed:
             notes += self._patrol()
             if inspection.working_since_ns:
-                notes += inspection.closed.follow(self.policy.writable, self._announce)
+                notes += inspection.closed.follow(inspection.writable, self._announce)
                 notes += inspection.closed.decide(self._announce, approved=False)
         notes += self._end_work(jobs)
         lost = self._warden.forget_lost()
@@ -425,7 +425,7 @@ class Protection:
         places = [*policy.protected, *policy.watched, *self._absent, *git_config.personal_files()]
         places += [inspection.repository.own, *inspection.copies.places]
         places += [*inspection.sentry.places(), *inspection.watch.places]
-        places += [f"{folder}/hooks" for folder in inspection.nested.git_folders]
+        places += [path for path in inspection.nested.places if inside(path, inspection.writable)]
         self._watch_places(places)
         self._notices.watch([*policy.unreadable, *policy.read_only], policy.writable, content=False)
         inspection.begin(skip=self._guarded)
@@ -436,7 +436,7 @@ class Protection:
     def _watch_places(self, places: Iterable[str]) -> bool:
         """Returns whether any of them is new."""
         wanted = set(places)
-        self._notices.watch(list(wanted), self.policy.writable)
+        self._notices.watch(list(wanted), self._inspection.writable)
         new = not wanted <= self._watched
         self._watched |= wanted
         return new

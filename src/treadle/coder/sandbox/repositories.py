@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from treadle.coder.access import git_config
 from treadle.coder.access.protected import OF_A_GIT_FOLDER, git_files, is_git_folder
+from treadle.coder.sandbox.git.repository import Repository
 from treadle.coder.sandbox.git.sentry import git_paths
 
 #: One search for nested repositories looks in this many folders, nearest the top first.
@@ -57,6 +58,12 @@ class Nested:
         self._guarded = guarded
         self._listings = listings
         self._found: set[str] = set()
+        self._ways_to_remotes: list[str] = []
+
+    @property
+    def places(self) -> list[str]:
+        """Beside `paths`, those at which a change calls for another search."""
+        return [*(f"{folder}/hooks" for folder in self.git_folders), *self._ways_to_remotes]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_listings": {}}
@@ -83,6 +90,7 @@ class Nested:
     def _take_stock(self) -> None:
         self.paths = []
         self.git_folders = []
+        self._ways_to_remotes = []
         for folder in sorted(self._found):
             listing = self._list(folder)
             if listing is None or not (listing.is_work_tree or listing.is_git_folder):
@@ -92,10 +100,18 @@ class Nested:
                 self.paths += git_paths([folder])
                 self.git_folders.append(folder)
             if listing.is_work_tree and folder not in self._guarded:
-                files = list(map(str, git_files(Path(folder))))
-                # `gitdir` only leads back to a linked worktree, which may move.
-                self.paths += [path for path in files if not path.endswith("/gitdir")]
-                self.git_folders += [os.path.dirname(p) for p in files if p.endswith(".worktree")]
+                self._add_work_tree(folder)
+
+    def _add_work_tree(self, folder: str) -> None:
+        files = list(map(str, git_files(Path(folder))))
+        # `gitdir` only leads back to a linked worktree, which may move.
+        self.paths += [path for path in files if not path.endswith("/gitdir")]
+        self.git_folders += [os.path.dirname(p) for p in files if p.endswith(".worktree")]
+        repository = Repository(folder, self._tops)
+        remotes = repository.remote_folders()  # which may lie where there is no search
+        self.paths += git_paths(remotes)
+        self.git_folders += remotes
+        self._ways_to_remotes += repository.ways_to_remotes()
 
     def _list(self, folder: str) -> Listing | None:
         """A folder is read again only if its entries have changed."""

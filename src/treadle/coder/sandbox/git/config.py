@@ -36,7 +36,7 @@ _HARMLESS = """
     commit.(gpgsign|verbose|cleanup) tag.(gpgsign|sort) log.(date|decorate|follow)
     status.(short|branch|showuntrackedfiles|submodulesummary) rerere.(enabled|autoupdate)
     init.defaultbranch gc.(auto|autodetach) maintenance.auto blame.ignorerevsfile
-    core.(excludesfile|trustctime|checkstat|commitgraph|multipackindex|splitindex|bigfilethreshold)
+    core.(trustctime|checkstat|commitgraph|multipackindex|splitindex|bigfilethreshold)
     (diff|merge|status).renamelimit diff.(ignoresubmodules|indentheuristic|wserrorhighlight)
     (fetch|push).recursesubmodules fetch.(parallel|fsckobjects|writecommitgraph) feature.manyfiles
     http.(postbuffer|version|lowspeedlimit|lowspeedtime) pack.(threads|windowmemory|packsizelimit)

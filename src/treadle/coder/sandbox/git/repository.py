@@ -21,6 +21,8 @@ from treadle.programs import INERT_GIT, find_program
 GIT_SECONDS = 60
 #: The settings that hold a remote's URL, or can.
 URL_KEY = r"(remote|submodule)\..+\.(push)?url|branch\..+\.(push)?remote|remote\.pushdefault"
+#: Git still takes a remote that the settings lack from a file in one of these folders.
+_OLD_STYLE_REMOTES = ("remotes", "branches")
 _GITLINK = b"160000 "
 _GITLINK_MODE = (0o160000).to_bytes(4)
 #: Files that a command can write must not make history seem other than it is.
@@ -108,6 +110,17 @@ class Repository:
         pointers = (f"{path}/.git" for path in self._gitlinks[1])
         return [f"{self.own}/index", f"{self.own}/HEAD", *pointers]
 
+    def ways_to_remotes(self) -> list[str]:
+        """The paths at which a change can give it another remote on this machine."""
+        signs = [f"{place}/{name}" for place in self._remote_places() for name in ("HEAD", ".git")]
+        return [*signs, *(f"{self.common}/{name}" for name in _OLD_STYLE_REMOTES)]
+
+    def remote_folders(self) -> list[str]:
+        """The git folders of its remotes on this machine, whose hooks a push runs."""
+        places = self.local_remotes()
+        folders = [*places, *(str(f) for place in places for f in git_folders(Path(place)))]
+        return [folder for folder in dict.fromkeys(folders) if os.path.lexists(f"{folder}/HEAD")]
+
     def reached_folders(self) -> list[str]:
         """The other git folders whose hooks or settings the user's git here may come to use."""
         found = [str(folder) for folder in submodule_folders(Path(self.common))]
@@ -117,24 +130,33 @@ class Repository:
             found += [f"{linked}/{name}" for name in os.listdir(linked)]
         for repository in self.with_submodules()[1:]:
             found += [repository.own, repository.common]
+        found += self.remote_folders()
         # With its `.git` spoilt, git would take the work tree itself for the repository.
         if is_git_folder([n for n in OF_A_GIT_FOLDER if os.path.lexists(f"{self.root}/{n}")]):
             found.append(self.root)
-        for place in self.local_remotes():  # a push runs their hooks
-            found += [place, *map(str, git_folders(Path(place)))]
         real = dict.fromkeys(os.path.realpath(f) for f in found if os.path.lexists(f"{f}/HEAD"))
         return [folder for folder in real if folder not in (self.own, self.common)]
 
     def local_remotes(self) -> list[str]:
         """The repositories on this machine that its settings name."""
-        urls = (value for key, value in self.settings() if value and re.fullmatch(URL_KEY, key))
-        paths = (os.path.join(self.root, path) for path in map(local_path, urls) if path)
-        places = (place for path in dict.fromkeys(paths) for place in (path, f"{path}.git"))
         return [
-            os.path.realpath(place)
-            for place in places
+            place
+            for place in self._remote_places()
             if os.path.lexists(f"{place}/HEAD") or os.path.lexists(f"{place}/.git")
         ]
+
+    def _remote_places(self) -> list[str]:
+        """Where git would look for them, whether or not they exist."""
+        urls = [value for key, value in self.settings() if value and re.fullmatch(URL_KEY, key)]
+        for folder in (f"{self.common}/{name}" for name in _OLD_STYLE_REMOTES):
+            with contextlib.suppress(OSError):
+                for name in os.listdir(folder):
+                    text = os.fsdecode(git_config.read_file(f"{folder}/{name}") or b"")
+                    lines = [line.removeprefix("URL:").strip() for line in text.split("\n")]
+                    urls += [*lines, *(line.partition("#")[0] for line in lines)]
+        paths = (os.path.join(self.root, path) for path in map(local_path, urls) if path)
+        places = (place for path in paths for place in (path, f"{path}.git") if "\0" not in path)
+        return list(dict.fromkeys(map(os.path.realpath, places)))
 
     def _checked_out(self) -> list["Repository"]:
         if self._gitlinks[0] != (stamp := self.index_stamp):

@@ -88,6 +88,7 @@ class Sentry:
         for tree in self.orders.trees:
             posing = os.path.lexists(f"{tree[0]}/HEAD")
             found += [f"{tree[0]}/{name}" for name in (OF_A_GIT_FOLDER if posing else ["HEAD"])]
+            found += self.repositories[tree].ways_to_remotes()
             for repository in self.repositories[tree].with_submodules():
                 found += repository.ways_in()
         return [path for path in dict.fromkeys(found) if inside(path, self.orders.writable)]
