@@ -59,6 +59,23 @@ async def test_tracked_hooks_that_git_reaches_by_a_link_follow_the_branch(bench,
     await opened.fails("echo evil > checks/pre-push")
 
 
+@pytest.mark.parametrize("place", ["nested", "linked", "../beside"])
+async def test_other_work_trees_keep_their_hidden_files_too(bench, project, place):
+    track(project, {"vault/key": "one", ".env.sample": "one"})
+    git(project, "branch", "old")
+    track(project, {"vault/key": "two"})
+    tree = (project / place).resolve()
+    making = ("worktree", "add", "-qb", "work") if place == "linked" else ("clone", "-q", ".")
+    git(project, *making, str(tree))
+    denials = {"deny": [f"read(/{tree}/vault/**)", f"read(/{tree}/.env.*)"]}
+    opened = await bench("bubblewrap", permissions=denials, options={"add_dirs": (str(tree),)})
+    await opened.fails(f"cat {place}/vault/key")
+    await opened.ok(f"cd {place}; echo new > new; git add -A && git commit -qm New")
+    assert git(tree, "show", "--name-only", "--format=") == "new"
+    await opened.ok(f"cd {place}; git switch -q old")
+    assert (tree / "vault/key").read_text() == "one" and not git(tree, "status", "-s")
+
+
 async def test_uncommitted_changes_ask_first_and_are_never_overwritten(branches, project):
     write(project / "vault/key", "mine")
     write(project / "go.sh", "git reset -q --hard old")

@@ -13,6 +13,7 @@ from tests.support.command import git
 from tests.support.sessions import write
 from treadle.coder.permissions import Permissions
 from treadle.coder.sandbox import Sandbox, backends, caches
+from treadle.coder.sandbox.git.sentry import is_lfs_hook
 
 COMMIT = "git commit -qm Empty --allow-empty"
 INSTALLER = "printf '#!/bin/sh\\necho $0 >> hooked\\n' > $1; chmod +x $1"
@@ -69,18 +70,29 @@ async def test_a_hook_that_a_build_writes_stays_in_the_sandbox(bench, project):
     ]
 
 
+@pytest.mark.parametrize(
+    ("kind", "place"), [("bubblewrap", "."), ("landlock-alone", "."), ("bubblewrap", "nested")]
+)
 async def test_a_push_from_outside_takes_along_what_git_lfs_tracks(
-    bench, project, home, monkeypatch
+    bench, kind, place, project, home, monkeypatch
 ):
     monkeypatch.setenv("PATH", f"{programs.conda('git-lfs')}:{os.environ['PATH']}")
     git(home, "lfs", "install", "--skip-repo")
     git(home, "init", "-q", "--bare", "remote.git")
-    git(project, "remote", "add", "origin", (home / "remote.git").as_uri())
-    opened = await bench("bubblewrap")
-    await opened.ok("git lfs track '*.bin' && echo big > a.bin && git add -A && git commit -qm Big")
-    await opened.ok("git push -q origin main", sandbox=False)
+    git(project, "init", "-qb", "main", place)
+    git(project / place, "remote", "add", "origin", (home / "remote.git").as_uri())
+    opened = await bench(kind)
+    work = "git lfs track '*.bin' && echo big > a.bin && git add -A && git commit -qm Big"
+    assert not (await opened.run(f"cd {place}; {work}")).notes
+    git(project / place, "push", "-q", "origin", "main")
     assert [path.read_text() for path in home.glob("remote.git/lfs/objects/*/*/*")] == ["big\n"]
-    git(project, "lfs", "install")  # which fails at a hook that it does not know
+    hook = project / place / ".git/hooks/pre-push"
+    for old, new in (
+        ("; exit 2", "; evil; exit 2"),
+        ("This", "$(evil)"),
+        ("lfs pre", "lfs x; pre"),
+    ):
+        assert not is_lfs_hook(str(hook), hook.read_text().replace(old, new).encode())
 
 
 async def test_beside_tracked_hooks_only_the_installers_folder_is_writable(bench, project):

@@ -8,6 +8,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -98,9 +99,8 @@ async def compare(bench, jobs, folder, restored, runs):
             assert found[0] == files, context
             assert found[1] == repository, context
             asks = job.startswith("?") and (kind != "landlock-alone" or "push" in job)
-            asks |= (
-                "permissions" in settings and "sparse-checkout" in job
-            )  # it must write hidden files
+            changes_hidden_files = re.search("sparse-checkout|worktree (re)?move", job)
+            asks |= bool("permissions" in settings and changes_hidden_files)
             assert len(opened.user.asked) == asks, (context, opened.user.asked)
         await opened.session.aclose()
 

@@ -216,6 +216,10 @@ def why_it_must_leave(
             real = _place(path, call, workspace)
             if real and not access.may_change(real, workspace):
                 return f"git worktree changes {real}, outside the project."
+            if real and private_tmp and call.operands[0] != "add":
+                hidden = (p for p in access.unreadable_paths(workspace) if p.is_relative_to(real))
+                if closed := next(hidden, None):
+                    return _in_the_way(call, "delete or move", workspace.show(closed))
         if call.signs():
             return f"git {call.subcommand} needs your signing key."
     return None
@@ -233,7 +237,7 @@ def _closed_file_in_the_way(
         fetched |= call.subcommand in ("fetch", "remote")
         moves = re.fullmatch(f"{MOVING}|restore|sparse-checkout|clean", call.subcommand)
         repository = call.repository if moves else None
-        if repository is None or not inside(repository.root, writable[:1]):
+        if repository is None or not inside(repository.root, writable):
             continue
         hidden = access.unreadable_paths(workspace) if masks or sys.platform == "darwin" else []
         settings = agent_settings(workspace.root, workspace.cwd)
@@ -250,10 +254,13 @@ def _closed_file_in_the_way(
                 call.subcommand, call.arguments, str(call.folder), fetched=fetched
             )
         ):
-            name = workspace.show(Path(path))
             verb = "delete" if call.subcommand == "clean" else "change"
-            return f"git {call.subcommand} may have to {verb} {name}, {CHANGES_A_CLOSED_FILE}"
+            return _in_the_way(call, verb, workspace.show(Path(path)))
     return None
+
+
+def _in_the_way(call: GitCall, verb: str, name: str) -> str:
+    return f"git {call.subcommand} may have to {verb} {name}, {CHANGES_A_CLOSED_FILE}"
 
 
 def _need_of(

@@ -7,7 +7,7 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -24,6 +24,7 @@ from treadle.coder.sandbox.git.sentry import (
     filter_config,
     git_paths,
     is_git_config,
+    is_lfs_hook,
     taken_back,
 )
 from treadle.coder.sandbox.git.versions import Past
@@ -78,7 +79,8 @@ class Inspection:
         blank = Orders(places, self.writable, self.git_folders, [], [], {}, [], history.began_ns)
         self.sentry = Sentry(blank)
         self.repository = self.sentry.repositories[places[0]]
-        self.closed = ClosedFiles(self.repository, history.pasts, temp_folder.new_path("git"))
+        scratch = temp_folder.new_path("git")
+        self.closed = ClosedFiles(self.repository, self.writable, history.pasts, scratch)
         tops = [top for top in policy.writable if top != self.repository.common]
         self.nested = Nested(tops, trees, temp_folder.listings)
         self._root = trees[0]
@@ -140,7 +142,7 @@ class Inspection:
         for path in changed:
             if is_git_config(path):
                 notes += filter_config(self.watch, path, self._root)
-            elif self._is_gits_doing(path, reached):
+            elif self._is_gits_doing(path, reached) or self._is_new_lfs_hook(path):
                 continue
             elif self._is_checked_out(path):
                 notes.append(f"Git changed {path}. What it grants needs the user's trust again.")
@@ -148,14 +150,12 @@ class Inspection:
                 notes.append(taken_back(self.watch, path))
         return notes
 
-    def disarm_nested(self, *, but: Container[str] = ()) -> list[str]:
+    def disarm_nested(self, paths: list[str]) -> list[str]:
         """Call it when work has ended, and with it any test that needed its scratch repository."""
-        nested = self.nested
-        paths = [path for path in nested.paths if path not in but]
         if not paths:
             return []
-        folders = (f for f in nested.git_folders if inside(f, self.writable))
-        self.sentry.confine_rebases(f for f in folders if f"{f}/config" not in but)
+        folders = {os.path.dirname(path) for path in paths if path.endswith("/commondir")}
+        self.sentry.confine_rebases(f for f in folders if inside(f, self.writable))
         notes = [finding.note for finding in self.sentry.disarm(paths)]
         if (more := len(notes) - _MAX_NOTES) > 0:
             notes[_MAX_NOTES:] = [f"{more} more hooks or settings were set aside in the same way."]
@@ -174,6 +174,9 @@ class Inspection:
         if not separator or tree == self._root or os.path.isdir(f"{tree}/.git"):
             return False
         return not os.path.lexists(f"{tree}/.git") or str(git_folders(Path(tree))[0]) in reached
+
+    def _is_new_lfs_hook(self, path: str) -> bool:
+        return path not in self.watch.entries and is_lfs_hook(path, read_plain(path))
 
     def _is_checked_out(self, path: str) -> bool:
         if not inside(path, self.policy.agent_settings):
@@ -202,12 +205,13 @@ def recover(state: str, activity: str) -> None:
     if doing != wire.IDLE:
         inspection.patrol()
     if since_ns:
-        inspection.closed.follow(inspection.writable, lambda *_: None)
+        inspection.closed.follow(lambda *_: None)
     if doing == wire.COMMAND:
         inspection.settle()
-    known = set(inspection.nested.paths if doing == wire.IDLE else ())
-    if doing != wire.IDLE or not inspection.nested.all_watched:
-        inspection.nested.search([""], lambda _: None)
-        inspection.disarm_nested(but=known)
+    worked = doing != wire.IDLE
+    inspection.nested.note_activity()
+    grown = [""] if worked else []
+    suspects = inspection.nested.catch_up(grown, lambda _: None, worked=worked, last=True)
+    inspection.disarm_nested(suspects)
     inspection.copies.remove()
     inspection.closed.unmark()

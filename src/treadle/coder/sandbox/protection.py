@@ -84,8 +84,6 @@ class Protection:
         self._surveyed = time.monotonic()
         self._survey_pause = 0.0
         self._survey_owed = False
-        self._search_owed = False  # something has run since unwatched folders were last searched
-        self._next_search = 0.0
         self._exposures: set[str] = set()
         self._lock = threading.Lock()
         self._publish(Jobs())
@@ -125,8 +123,7 @@ class Protection:
         """Find the nested repositories. It can be done while the sandbox starts."""
         self._notices.read()
         self._notices.grown.clear()
-        self._search([""])
-        self._next_search = 0  # the first search takes far longer than those after it
+        self._inspection.nested.search([""], self._notices.search)
 
     def attach(self, warden: WardenLink, *, by_name: bool) -> None:
         """Take over a sandbox that has started. `by_name` if it guards paths that do not exist."""
@@ -210,7 +207,7 @@ class Protection:
             notes = self._patrol()  # first, or the copy would take over what it sets aside
             self._report_exposures()
             notes += [*inspection.sync_copies(), *self._patrol()]
-            followed = inspection.closed.follow(inspection.writable, self._announce)
+            followed = inspection.closed.follow(self._announce)
             notes += [*inspection.settle(), *self._end_work(jobs)]
             lines = inspection.closed.lines
             if not (configures_git(lines) or changes_hooks(lines)):  # it did what it was run for
@@ -262,9 +259,7 @@ class Protection:
         if self.unreviewed:
             self.poll(Jobs())
         with self._lock:
-            self._next_search = 0
-            self._tell(self._end_work(Jobs()) if self._search_owed else [])
-            self._inspection.closed.unmark()
+            self._tell(self._end_work(Jobs(), last=True))
             self._tell(self._inspection.sync_copies())
             self._inspection.copies.remove()
             with contextlib.suppress(OSError):
@@ -309,7 +304,7 @@ class Protection:
         if self.unreviewed:
             notes += self._patrol()
             if inspection.working_since_ns:
-                notes += inspection.closed.follow(inspection.writable, self._announce)
+                notes += inspection.closed.follow(self._announce)
                 notes += inspection.closed.decide(self._announce, approved=False)
         notes += self._end_work(jobs)
         lost = self._warden.forget_lost()
@@ -340,34 +335,21 @@ class Protection:
         answered += self._inspection.nested.paths
         return [path for path in earlier.changed() if not inside(path, answered)]
 
-    def _end_work(self, jobs: Jobs) -> list[str]:
+    def _end_work(self, jobs: Jobs, *, last: bool = False) -> list[str]:
         """Find new repositories. Once only servers run, disarm them, and take the marks off."""
         inspection = self._inspection
         if self._commands or (jobs.may_commit and inspection.working_since_ns):
             return []
-        nested = inspection.nested
         worked = bool(inspection.working_since_ns) or self.unreviewed
-        known = set(nested.paths)
-        owed = self._search_owed and time.monotonic() >= self._next_search
-        starts = [""] if owed else self._notices.grown
+        grown = self._notices.grown
         self._notices.grown = []
-        self._search(starts)
-        self._search_owed = (self._search_owed or worked) and not (owed or nested.all_watched)
-        inspection.closed.unmark()
-        inspection.working_since_ns = 0
-        if worked:
-            return inspection.disarm_nested()
-        return inspection.disarm_nested(but=known) if owed else []
-
-    def _search(self, starts: list[str]) -> None:
-        started = time.monotonic()
-        nested = self._inspection.nested
-        nested.search(starts, self._notices.search)
-        if "" in starts:
-            self._next_search = started + (time.monotonic() - started) / _SURVEY_SHARE
-        if not nested.all_searched and _TOO_MANY_FOLDERS not in self._temp_folder.told:
+        suspects = inspection.nested.catch_up(grown, self._notices.search, worked=worked, last=last)
+        if not inspection.nested.all_searched and _TOO_MANY_FOLDERS not in self._temp_folder.told:
             self._temp_folder.told.add(_TOO_MANY_FOLDERS)
             self._warn(_TOO_MANY_FOLDERS)
+        inspection.closed.unmark()
+        inspection.working_since_ns = 0
+        return inspection.disarm_nested(suspects)
 
     def _tell(self, notes: list[str]) -> None:
         for note in notes:
@@ -453,7 +435,7 @@ class Protection:
         if self._commands or jobs.may_commit:
             inspection.begin_work()
         if self._commands or jobs.any:
-            self._search_owed = not inspection.nested.all_watched
+            inspection.nested.note_activity()
         doing = wire.COMMAND if self._commands else wire.JOBS if jobs.any else wire.IDLE
         record = wire.ACTIVITY.pack(doing, inspection.working_since_ns)
         with contextlib.suppress(OSError, ValueError):

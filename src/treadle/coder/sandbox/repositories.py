@@ -15,6 +15,8 @@ from treadle.coder.sandbox.git.sentry import git_paths
 MAX_SEARCHED = 100_000
 #: So many of them are watched for new ones. Each takes one of the user's inotify watches.
 MAX_WATCHED = 2000
+#: Searching the rest again takes at most this share of the time.
+_SEARCH_SHARE = 0.02
 #: Commands can put any program in these, and nobody goes there to run git.
 _NOT_SEARCHED = frozenset((".git", "node_modules", "__pycache__", "site-packages"))
 #: A folder that changed this lately can change again, and keep its time.
@@ -52,8 +54,10 @@ class Nested:
         """`guarded` are the work trees that have mounts. `listings` outlasts the sandbox."""
         self.paths: list[str] = []  #: their hooks and settings
         self.git_folders: list[str] = []
-        self.all_watched = True  #: else only a whole search finds new ones
         self.all_searched = True
+        self._all_watched = True  # else only a whole search finds new ones
+        self._owed = False  # something has run since the last such search
+        self._next_search = 0.0
         self._tops = tops
         self._guarded = guarded
         self._listings = listings
@@ -67,6 +71,28 @@ class Nested:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_listings": {}}
+
+    def note_activity(self) -> None:
+        """Something runs in the sandbox, and may make one where nothing is watched."""
+        self._owed = not self._all_watched
+
+    def catch_up(
+        self, grown: list[str], watch: Callable[[str], None], *, worked: bool, last: bool = False
+    ) -> list[str]:
+        """Search the folders that have `grown`. Returns the `paths` that commands can have changed.
+
+        Args:
+            worked: Something has run since the last call.
+            last: There will be no more calls, so a whole search that is owed cannot wait.
+        """
+        known = set(self.paths)
+        started = time.monotonic()
+        whole = self._owed and (last or started >= self._next_search)
+        self.search([""] if whole else grown, watch)
+        if whole:
+            self._next_search = started + (time.monotonic() - started) / _SEARCH_SHARE
+        self._owed = (self._owed or worked) and not (whole or self._all_watched)
+        return [path for path in self.paths if worked or (whole and path not in known)]
 
     def search(self, starts: list[str], watch: Callable[[str], None]) -> None:
         """Look in and below these folders, where "" stands for all.
@@ -84,7 +110,7 @@ class Nested:
                 folders += [f"{folder}/{name}" for name in listing.subfolders]
                 if listing.is_work_tree or listing.is_git_folder:
                     self._found.add(folder)
-        self.all_watched &= len(folders) <= MAX_WATCHED
+        self._all_watched &= len(folders) <= MAX_WATCHED
         self._take_stock()
 
     def _take_stock(self) -> None:

@@ -28,15 +28,18 @@ class Completion(str):
 
 
 class ClosedFiles:
-    """One sandbox's closed files, in a repository and its submodules."""
+    """One sandbox's closed files, in whichever work trees hold them."""
 
-    def __init__(self, repository: Repository, pasts: dict[str, Past], scratch: str) -> None:
+    def __init__(
+        self, repository: Repository, writable: list[str], pasts: dict[str, Past], scratch: str
+    ) -> None:
         """`scratch` starts the names of files that commands can read, but not change."""
         self.settings: list[tuple[str, str]] = []  #: for git in the sandbox
         self.always_marks = False  #: every command needs marks, not only one that moves HEAD
         self.doubtful: list[tuple[Follower, Move]] = []  #: for the user to decide on
         self.in_step: set[str] = set()  #: those that the last `follow` left as git has them
         self._repository = repository
+        self._writable = writable
         self._pasts = pasts
         self._ignore_file = f"{scratch}-ignore"
         self._sparse_file = f"{scratch}-sparse"
@@ -67,8 +70,7 @@ class ClosedFiles:
         self.lines = f"{self.lines}\n{line}" if self.marked or not alone else line
         self.settings = []
         self.always_marks = False
-        closed = share_out([*hidden, *read_only], [top])[top.root]
-        repositories = top.with_submodules() if closed and os.path.isdir(top.own) else []
+        repositories = self._holders([*hidden, *read_only])
         unseen = share_out(hidden, repositories)
         seen = share_out([p for p in read_only if not inside(p, hidden)], repositories)
         complaints = []
@@ -88,7 +90,7 @@ class ClosedFiles:
             self.settings.append(_KEEP_MARKS)
         return complaints
 
-    def follow(self, writable: list[str], announce: Announce) -> list[str]:
+    def follow(self, announce: Announce) -> list[str]:
         """Bring the files to the versions that git has moved them to. Returns what to tell."""
         stuck = []
         removed = []
@@ -98,7 +100,7 @@ class ClosedFiles:
                 continue
             follower.past.look(follower.repository, trusted=False)
             before = follower.versions
-            moves = follower.moves(self.lines, writable)
+            moves = follower.moves(self.lines, self._writable)
             if marks.on:  # git marks the files that it leaves out
                 with contextlib.suppress(OSError):
                     marks.record([path for path in follower.versions if path not in before])
@@ -126,6 +128,19 @@ class ClosedFiles:
             _keep(self._sparse_file, b"")  # a server that stays may yet run git
         for marks, _ in self._trees.values():
             marks.take_off()
+
+    def _holders(self, paths: list[str]) -> list[Repository]:
+        """The work trees that these paths lie in: the project, submodules, and any others."""
+        roots = set()
+        folders = {os.path.dirname(path) for path in paths if "/.git/" not in f"{path}/"}
+        while folders := {folder for folder in folders if inside(folder, self._writable)}:
+            roots |= {folder for folder in folders if os.path.lexists(f"{folder}/.git")}
+            folders = {os.path.dirname(folder) for folder in folders - roots - {"/"}}
+        top = self._repository
+        found = [top if root == top.root else Repository(root, self._writable) for root in roots]
+        found.sort(key=lambda each: each.root)
+        # A command can have made a `.git` file lead to a repository that is not open to it.
+        return [r for r in found if os.path.isdir(r.own) and inside(r.own, self._writable)]
 
     def _tree_of(self, repository: Repository) -> tuple[Marks, Follower]:
         root = repository.root

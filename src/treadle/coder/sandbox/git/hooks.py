@@ -11,11 +11,10 @@ from pathlib import Path
 
 from treadle.coder.places import project_root
 from treadle.coder.sandbox.git.repository import Repository
+from treadle.coder.sandbox.git.sentry import is_lfs_hook
 from treadle.coder.sandbox.plain_files import replace_plain
 from treadle.coder.sandbox.watch import Entry, Watch, put
-from treadle.programs import find_program, inside
-
-_LFS_PUSH = b'git lfs pre-push "$@"'
+from treadle.programs import inside
 
 
 def hook_folders(tree: str, writable: list[str]) -> list[str]:
@@ -65,8 +64,8 @@ class PrivateHooks:
         """
         theirs = _files(self.copy)
         changed = _differences(self._synced, theirs)
-        if keep and "pre-push" in changed & theirs.keys():
-            self._pass_on_lfs(theirs["pre-push"])
+        for name in changed & theirs.keys():
+            self._pass_on(name, theirs[name])
         real = _files(self.path)
         users = _differences(self._real, real)
         left = changed - users
@@ -79,12 +78,12 @@ class PrivateHooks:
         # Writing them again as the user has them is no change.
         return sorted(left & _differences(real, self._synced) if keep else left)
 
-    def _pass_on_lfs(self, hook: Entry) -> None:
-        """Without its hook, a push from outside would leave Git LFS's files behind, and succeed."""
-        wanted = _LFS_PUSH in (hook.content or b"") and not os.path.lexists(f"{self.path}/pre-push")
-        if wanted and find_program("git-lfs", [str(project_root(Path(self.path)))]):
+    def _pass_on(self, name: str, hook: Entry) -> None:
+        """Of all hooks, only new ones of Git LFS's reach the user's folder."""
+        path = f"{self.path}/{name}"
+        if "/" not in name and is_lfs_hook(path, hook.content) and not os.path.lexists(path):
             with contextlib.suppress(OSError):
-                replace_plain(f"{self.path}/pre-push", b"#!/bin/sh\n%s\n" % _LFS_PUSH, 0o755)
+                replace_plain(path, hook.content or b"", 0o755)
 
     def _put(self, name: str, entry: Entry | None) -> None:
         with contextlib.suppress(OSError):  # a command has made a mess of its own copy

@@ -22,6 +22,13 @@ from treadle.programs import inside
 #: Besides what it protects, the names in a git folder that can bring another one into reach.
 _LEADING_FURTHER = ("HEAD", "index", "modules", "worktrees")
 _HOOK_NAME = r"update|[a-z4]+(-[a-z]+)+"
+_LFS_HOOKS = ("pre-push", "post-checkout", "post-commit", "post-merge")
+#: All that Git LFS writes in them: a complaint if it is missing, and a call of itself.
+_LFS_HOOK = (
+    rb"#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| "
+    rb"""\{ (echo|printf) >&2( "([\w ./'();,-]|\\n|%s)*")+; exit 2; \}\n"""
+    rb'git lfs [a-z-]+ "\$@"\n'
+)
 #: As git writes a `.git` file. It could read any other form differently from Treadle.
 _POINTER = rb"gitdir: ([^\s\0](?:[^\n\0]*[^\s\0])?)\n?"
 
@@ -168,6 +175,8 @@ class Sentry:
             return False
         if path.endswith("/.git"):
             return self._leads_to_a_vetted_place(os.path.dirname(path), entry.content or b"")
+        if os.path.basename(path) in _LFS_HOOKS and path not in self._known.entries:
+            return entry.content == b"" or is_lfs_hook(path, entry.content)  # empty at first
         if is_git_config(path):
             before = self._known.content(path) or b""
             after = entry.content or b""
@@ -219,6 +228,13 @@ def is_git_config(path: str) -> bool:
         return False
     in_git = folder.endswith("/.git") or os.path.lexists(f"{folder}/HEAD")
     return in_git and read_plain(path) is not None
+
+
+def is_lfs_hook(path: str, content: bytes | None) -> bool:
+    """Whether it is a hook of Git LFS's own. Without one, a push leaves large files behind."""
+    name = os.path.basename(path)
+    calls_it = (content or b"").endswith(b'git lfs %s "$@"\n' % os.fsencode(name))
+    return name in _LFS_HOOKS and calls_it and re.fullmatch(_LFS_HOOK, content or b"") is not None
 
 
 def filter_config(watch: Watch, path: str, root: str) -> list[str]:

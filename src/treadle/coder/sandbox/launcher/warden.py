@@ -155,6 +155,7 @@ class Warden:
             with self._or_end_the_sandbox:
                 if not self._dismissed and self._take_notices() and self._is_busy:
                     self._patrol()
+                    self._unpatrolled = True  # the command's end gets a look of its own
         return self._dismissed
 
     @property
@@ -284,10 +285,11 @@ class Warden:
     def _search_and_disarm(self) -> None:
         sentry = self._load_sentry()
         self._unpatrolled = False
-        for _ in range(MAX_STRIKES):  # a new git folder may have filled before it was watched
+        for _ in range(MAX_STRIKES):
+            # Watch, and only then look: a git folder may have appeared where nothing was watched.
             watched = self._watched
+            self._notices.watch(watched, self._writable)
             self._watched = sentry.places()
-            self._notices.watch(self._watched, self._writable)
             if watched == self._watched:
                 break
         sentry.confine_rebases()
