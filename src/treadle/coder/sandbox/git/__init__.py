@@ -1,7 +1,7 @@
 """Git, whole inside the sandbox, with nothing planted for the user's own git to run.
 
 - `repository` runs git from outside, safely, and finds the repositories that it would enter;
-- `config` gives commands a private copy of each configuration, and carries harmless keys back;
+- `copies` gives commands private settings (`config`) and `hooks`, and carries back what is harmless;
 - `sentry` disarms what a command plants in a git folder, and `rebase` the steps of a rebase;
 - `closed` lets git work around files that are hidden or read-only, through `marks`, `following`
   and `versions`, and `forecast` tells when it cannot;
