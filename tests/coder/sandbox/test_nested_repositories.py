@@ -91,6 +91,19 @@ async def test_a_folder_that_is_made_to_pose_as_one_keeps_its_other_files(bench,
     assert not git(project, "status", "-s", "-uno")
 
 
+async def test_a_tracked_fixture_follows_the_branch_and_can_be_copied(bench, project):
+    bare = dict.fromkeys(("HEAD", "objects/keep", "refs/keep"), "ref: refs/heads/main")
+    track(project, {f"data/r/{name}": text for name, text in bare.items()})
+    track(project, {"data/r/config": "[alias]\na = one\n"})
+    git(project, "branch", "old")
+    track(project, {"data/r/config": "[alias]\na = two\n", "data/r/hooks/update": "new"})
+    opened = await bench("bubblewrap")
+    for command in ("git switch -q old", "git switch -q main", "cp -r data copy"):
+        assert not (await opened.run(command)).notes and not git(project, "status", "-s", "-uno")
+    await opened.run("echo evil > data/r/hooks/update; git commit -qam Evil")
+    assert (project / "data/r/hooks/update").read_text() == "new"
+
+
 async def test_the_users_own_repository_keeps_its_hooks_when_it_is_moved(bench, project):
     git(project, "init", "-q", "vendor/lib")
     write(project / "vendor/lib/.git/hooks/pre-commit", "the user's")

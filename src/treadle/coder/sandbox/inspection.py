@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from treadle.coder.access.protected import git_folders
-from treadle.coder.sandbox.git import rebase
+from treadle.coder.sandbox.git import fixtures, rebase
 from treadle.coder.sandbox.git.checkouts import Checkouts
 from treadle.coder.sandbox.git.closed import ClosedFiles
 from treadle.coder.sandbox.git.copies import Copies, Kept
@@ -93,6 +93,13 @@ class Inspection:
         """Whether anything has been seen to change since work began."""
         return self.watch is not self._before_work
 
+    def look_around(self, watch: Callable[[str], None]) -> None:
+        """Find the nested repositories, and at first the user's history. See `Nested.search`."""
+        self.nested.search([""], watch)
+        past = self.history.pasts[self._root]
+        if not past.seen and self.repository.index_stamp:
+            past.look(self.repository, trusted=True)
+
     def begin_work(self) -> None:
         """Note that a command starts, unless others are at work already."""
         if not self.working_since_ns:
@@ -139,7 +146,7 @@ class Inspection:
         notes = []
         changed = [path for path in self.watch.changed() if path not in self.closed.in_step]
         reached = self.sentry.reached() if changed else []
-        for path in changed:
+        for path in self._but_for_fixtures(changed, self.watch):
             if is_git_config(path):
                 notes += filter_config(self.watch, path, self._root)
             elif self._is_gits_doing(path, reached) or self._is_new_lfs_hook(path):
@@ -156,7 +163,8 @@ class Inspection:
             return []
         folders = {os.path.dirname(path) for path in paths if path.endswith("/commondir")}
         self.sentry.confine_rebases(f for f in folders if inside(f, self.writable))
-        notes = [finding.note for finding in self.sentry.disarm(paths)]
+        planted = self._but_for_fixtures(self.sentry.planted(paths), self.sentry.known)
+        notes = [finding.note for finding in self.sentry.disarm(planted)]
         if (more := len(notes) - _MAX_NOTES) > 0:
             notes[_MAX_NOTES:] = [f"{more} more hooks or settings were set aside in the same way."]
         return notes
@@ -164,6 +172,14 @@ class Inspection:
     def sync_copies(self) -> list[str]:
         """Bring the private settings and hooks and the user's together. Returns what to tell."""
         return self.copies.sync(self.closed.lines)
+
+    def _but_for_fixtures(self, paths: list[str], known: Watch) -> list[str]:
+        nested = [path for path in paths if inside(path, self.nested.git_folders)]
+        if not nested:
+            return paths
+        past = self.history.pasts[self._root]
+        vouched = fixtures.vouched_for(nested, known, self.repository, past)
+        return [path for path in paths if path not in vouched]
 
     def _is_gits_doing(self, path: str, reached: list[str]) -> bool:
         """Removing a submodule or a remote, or pointing a work tree at a vetted git folder."""

@@ -123,7 +123,7 @@ class Protection:
         """Find the nested repositories. It can be done while the sandbox starts."""
         self._notices.read()
         self._notices.grown.clear()
-        self._inspection.nested.search([""], self._notices.search)
+        self._inspection.look_around(self._notices.search)
 
     def attach(self, warden: WardenLink, *, by_name: bool) -> None:
         """Take over a sandbox that has started. `by_name` if it guards paths that do not exist."""

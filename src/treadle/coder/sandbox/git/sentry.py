@@ -68,9 +68,9 @@ class Sentry:
         """Take these as the state to keep."""
         self.orders = Orders(*orders)
         self._root = self.orders.trees[0][0]
-        self._known = Watch([], self.orders.writable)
-        self._known.entries = {path: Entry(*entry) for path, entry in self.orders.known.items()}
-        self._stamps = {entry.stamp for entry in self._known.entries.values()}
+        self.known = Watch([], self.orders.writable)  #: the user's files
+        self.known.entries = {path: Entry(*entry) for path, entry in self.orders.known.items()}
+        self._stamps = {entry.stamp for entry in self.known.entries.values()}
         self._steps = set(self.orders.steps)
         for tree in (tree for tree in self.orders.trees if tree not in self.repositories):
             repository = self.repositories[tree] = Repository(tree[0], self.orders.writable)
@@ -78,7 +78,7 @@ class Sentry:
 
     def expect(self, path: str, mode: int, content: bytes) -> None:
         """Treadle is about to write this itself."""
-        self._known.entries[path] = Entry(mode, content, (0, 0, 0))
+        self.known.entries[path] = Entry(mode, content, (0, 0, 0))
 
     def reached(self) -> list[str]:
         """The git folders, beside those of the work trees, that the user's git may come to use."""
@@ -113,8 +113,8 @@ class Sentry:
             found += self._redirections()
             found += [path for folder in self._all_folders() for path in rebase.planted(folder)]
         wanted = [path for path in dict.fromkeys(paths) if path not in orders.mounted]
-        for path, entry in Watch(wanted, orders.writable, self._known).entries.items():
-            if known := self._known.entries.get(path):
+        for path, entry in Watch(wanted, orders.writable, self.known).entries.items():
+            if known := self.known.entries.get(path):
                 is_new = not known.same_as(entry)
             else:  # unless it was moved with its folder
                 is_new = entry.stamp not in self._stamps or inside(path, orders.paths)
@@ -133,9 +133,9 @@ class Sentry:
         findings = []
         for path in self.planted(paths):
             if is_git_config(path):
-                notes = filter_config(self._known, path, self._root)
+                notes = filter_config(self.known, path, self._root)
             else:
-                notes = [taken_back(self._known, path)]
+                notes = [taken_back(self.known, path)]
             name = path.partition(DISARMED)[0] + REDIRECTION * (DISARMED in path)
             findings += [Finding(name, str(note), isinstance(note, Refusal)) for note in notes]
         return findings
@@ -175,10 +175,10 @@ class Sentry:
             return False
         if path.endswith("/.git"):
             return self._leads_to_a_vetted_place(os.path.dirname(path), entry.content or b"")
-        if os.path.basename(path) in _LFS_HOOKS and path not in self._known.entries:
+        if os.path.basename(path) in _LFS_HOOKS and path not in self.known.entries:
             return entry.content == b"" or is_lfs_hook(path, entry.content)  # empty at first
         if is_git_config(path):
-            before = self._known.content(path) or b""
+            before = self.known.content(path) or b""
             after = entry.content or b""
             return config.carry(before, after, before, path, self._root).content == after
         # As git writes it for a linked worktree: empty at first, and then leading to its owner.
