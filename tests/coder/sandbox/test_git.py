@@ -9,8 +9,10 @@ import pytest
 from tests.coder.sandbox.harness import CONFINING, MOUNTING, always, never, once
 from tests.support.command import git
 from tests.support.sessions import write
+from treadle.coder.access import git_config
 from treadle.coder.permissions import Permissions
 from treadle.coder.sandbox.git.config import carry
+from treadle.coder.sandbox.git.repository import Repository
 
 ARM = "git config core.fsmonitor 'touch ~/ran; false'"
 HOOK = "printf '#!/bin/sh\\ntouch ~/ran\\n' > {0}; chmod +x {0}"
@@ -128,6 +130,18 @@ async def test_a_repository_that_was_opened_beside_the_project_is_protected_too(
         await opened.fails(f"cd ~/web; {plant}")
     use_git(home / "web")
     assert git(home / "web", "remote") == "up" and not (home / "ran").exists()
+
+
+@pytest.mark.parametrize("making", [[], ["--object-format=sha256"]])
+def test_treadles_own_git_runs_no_filter_that_it_has_not_seen(tmp_path, home, making):
+    git(tmp_path, "init", "-q", *making, "nested")
+    track(tree := tmp_path.resolve() / "nested", {".gitattributes": "* filter=x", "a": "text"})
+    git(tree, "config", "filter.x.clean", "touch ~/ran; cat")
+    with open(tree / ".git/config", "a") as file:  # past what Treadle reads
+        file.write("#" * git_config.MAX_BYTES * (not making))
+    output = Repository(str(tree), []).git("hash-object", "a")
+    assert not (home / "ran").exists()
+    assert output.decode().strip() == git(tree, "hash-object", "a") and (home / "ran").exists()
 
 
 # Commands that need the user's sign-in
@@ -258,6 +272,11 @@ UNSAFE = [
     '[alias "user"]\nname = !evil',
     "[user]\nname = x\r\n[core]\rpager = evil",
 ]
+
+
+def test_a_file_too_large_to_be_read_again_is_not_carried_back(tmp_path):
+    padded = b"[user]\nname = A\n" + b"#" * git_config.MAX_BYTES
+    assert carry(b"", padded, b"", f"{tmp_path}/config", str(tmp_path)).content == b""
 
 
 def test_no_mix_of_changes_carries_a_program_back(tmp_path):

@@ -83,7 +83,8 @@ async def test_a_command_that_keeps_planting_is_ended(bench, kind, project):
     "stall",
     [
         "mv s/HEAD old; mkfifo s/HEAD",
-        "mv s/config old; mkfifo s/config; (yes '' 1<> s/config &)",  # which keeps git busy
+        # A trickle keeps git from seeming stuck.
+        "mv s/HEAD old; mkfifo s/HEAD; (while sleep .4; do echo; done 1<> s/HEAD &); sleep .1",
     ],
 )
 async def test_a_command_that_holds_up_the_wardens_git_is_ended(bench, project, home, stall):

@@ -41,9 +41,11 @@ def _run(program: str, *arguments: str, stdin: bytes) -> bytes | None:
 
 
 def entries(content: bytes, root: str) -> Entries | None:
-    """What one file says, without its includes. None if git cannot read it."""
+    """What one file says, without its includes. None if git cannot read it, or it is huge."""
     if not content:
         return []
+    if len(content) > MAX_BYTES:  # `in_force` would pass over it
+        return None
     try:
         return _parse_for(content, root)
     except ValueError:
@@ -65,6 +67,12 @@ def in_force(root: Path | str, own: Path | str, common: Path | str) -> list[tupl
     """Every entry that may apply in a repository, with its file. All includes are followed."""
     files = [*personal_files(), f"{common}/config", f"{own}/config.worktree"]
     return list(_read(files, str(root), set()))
+
+
+def local(root: str, own: str, common: str) -> Entries:
+    """The entries of the repository's own files, with all that those include."""
+    files = [f"{common}/config", f"{own}/config.worktree"]
+    return [entry for _, entry in _read(files, root, set())]
 
 
 def included_file(file: str, entry: Entry) -> str | None:

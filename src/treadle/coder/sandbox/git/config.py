@@ -63,20 +63,28 @@ def carry(before: bytes, after: bytes, real: bytes, path: str, root: str) -> Car
     new = git_config.entries(after, root)
     if new is None:
         return Carried(real, [_INVALID])
+    if real == before and is_harmless_change(before, after, path, root):
+        return Carried(after, [])
+    changed = [key for key in dict(old) | dict(new) if _values(old, key) != _values(new, key)]
+    kept = {k: _values(new, k) for k in changed if _is_harmless(k, _values(new, k), path, root)}
+    return Carried(_with(real, kept, root), [key for key in changed if key not in kept])
+
+
+def is_harmless_change(before: bytes, after: bytes, path: str, root: str) -> bool:
+    """Whether all other keys are as they were. Their order counts too, as the last one wins."""
+    old = git_config.entries(before, root) or []
+    new = git_config.entries(after, root)
+    if new is None:
+        return False
     keys = dict(old) | dict(new)
     harmless = {key for key in keys if _is_harmless(key, _values(new, key), path, root)}
-    changed = [key for key in keys if _values(old, key) != _values(new, key)]
-    kept = [key for key in changed if key in harmless]
-    dropped = [key for key in changed if key not in harmless]
     others = [[entry for entry in side if entry[0] not in harmless] for side in (old, new)]
-    if real == before and others[0] == others[1]:  # in the same order too, as the last one wins
-        return Carried(after, [])
-    return Carried(_with(real, {key: _values(new, key) for key in kept}, root), dropped)
+    return others[0] == others[1]
 
 
 def is_inert_config(content: bytes, path: str = "", root: str = "/nowhere") -> bool:
     """Whether a configuration has only settings that run nothing."""
-    return not carry(b"", content, b"", path, root).dropped
+    return is_harmless_change(b"", content, path, root)
 
 
 def _with(content: bytes, changes: dict[str, list[str | None]], root: str) -> bytes:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -23,6 +23,14 @@ GIT_SECONDS = 60
 URL_KEY = r"(remote|submodule)\..+\.(push)?url|branch\..+\.(push)?remote|remote\.pushdefault"
 #: Git still takes a remote that the settings lack from a file in one of these folders.
 _OLD_STYLE_REMOTES = ("remotes", "branches")
+#: What Treadle's git gets of a repository: its content, its format, and settings that run nothing.
+_CONTENT = ("objects", "refs", "packed-refs", "reftable", "logs", "info", "shallow", "worktrees")
+_FORMAT = ("core.repositoryformatversion", "extensions.objectformat", "extensions.refstorage")
+_NEEDED = (
+    r"core\.(filemode|symlinks|ignorecase|precomposeunicode|autocrlf|eol|safecrlf|trustctime"
+    r"|checkstat|sparsecheckout(cone)?|splitindex|sharedrepository|excludesfile|attributesfile)"
+    r"|(index|sparse|feature)\.\w+|branch\..+\.(merge|remote)|remote\..+\.fetch"
+)
 _GITLINK = b"160000 "
 _GITLINK_MODE = (0o160000).to_bytes(4)
 #: Files that a command can write must not make history seem other than it is.
@@ -65,26 +73,29 @@ class Repository:
             return None
         if os.path.exists(index := f"{self.own}/index") and not os.path.isfile(index):
             return None  # a pipe, on which git would wait
-        overrides = list(INERT_GIT.items())
-        filters = (key for key, _ in self.settings() if key.startswith("filter."))
-        overrides += [(key, "false" if key.endswith(".required") else "") for key in filters]
         environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}
         environment |= {k: v for k, v in os.environ.items() if k.startswith("GIT_CONFIG")}
-        environment |= git_config.as_variables(overrides, environment)
         environment |= {"GIT_DIR": self.own, "GIT_COMMON_DIR": self.common, **_TRUE_HISTORY}
         environment |= {"GIT_WORK_TREE": self.root, "GIT_LITERAL_PATHSPECS": "1"}
-        try:
+        with (
+            contextlib.suppress(OSError, subprocess.SubprocessError),
+            contextlib.ExitStack() as stack,
+        ):
+            settings = list(INERT_GIT.items())
+            if arguments[0] != "config":  # which only shows the settings
+                own = git_config.local(self.root, self.own, self.common)
+                environment["GIT_COMMON_DIR"] = stack.enter_context(self._stand_in(own))
+                settings += self._overrides(own)
             return subprocess.run(
                 [program, *arguments],
                 input=stdin,
                 capture_output=True,
                 cwd=self.root,
-                env=environment,
+                env=environment | git_config.as_variables(settings, environment),
                 timeout=GIT_SECONDS,
                 check=True,
             ).stdout
-        except (OSError, subprocess.SubprocessError):
-            return None
+        return None
 
     def indexed(self, option: str, paths: Iterable[str] = ()) -> list[tuple[bytes, str]]:
         """The index's entries at or below these paths: what `option` shows, and the full path."""
@@ -144,6 +155,29 @@ class Repository:
             for place in self._remote_places()
             if os.path.lexists(f"{place}/HEAD") or os.path.lexists(f"{place}/.git")
         ]
+
+    def _overrides(self, own: git_config.Entries) -> list[tuple[str, str]]:
+        """Those of its `own` settings that git needs, and an end to the user's filters."""
+        needed = [(k, "true" if v is None else v) for k, v in own if re.fullmatch(_NEEDED, k)]
+        filters = (key for key, _ in self.settings() if key.startswith("filter."))
+        return needed + [(key, "false" if key.endswith(".required") else "") for key in filters]
+
+    @contextlib.contextmanager
+    def _stand_in(self, settings: git_config.Entries) -> Iterator[str]:
+        """A git folder with its content and its format, but none of its configuration.
+
+        A job could change that file between Treadle's reading it and git's.
+        """
+        import tempfile  # which the warden would else always pay for
+
+        with tempfile.TemporaryDirectory(prefix="treadle-git-") as folder:
+            for name in _CONTENT:
+                os.symlink(f"{self.common}/{name}", f"{folder}/{name}")
+            with open(f"{folder}/config", "w") as file:
+                for key, value in settings:
+                    if key in _FORMAT and re.fullmatch(r"\w+", value or "", re.ASCII):
+                        file.write("[{}]\n{} = {}\n".format(*key.split("."), value))
+            yield folder
 
     def _remote_places(self) -> list[str]:
         """Where git would look for them, whether or not they exist."""

@@ -171,16 +171,15 @@ class Sentry:
         return found
 
     def _is_inert(self, path: str, entry: Entry) -> bool:
-        if not stat.S_ISREG(entry.mode):
+        if not stat.S_ISREG(entry.mode) or entry.content is None:
             return False
         if path.endswith("/.git"):
-            return self._leads_to_a_vetted_place(os.path.dirname(path), entry.content or b"")
+            return self._leads_to_a_vetted_place(os.path.dirname(path), entry.content)
         if os.path.basename(path) in _LFS_HOOKS and path not in self.known.entries:
             return entry.content == b"" or is_lfs_hook(path, entry.content)  # empty at first
         if is_git_config(path):
             before = self.known.content(path) or b""
-            after = entry.content or b""
-            return config.carry(before, after, before, path, self._root).content == after
+            return config.is_harmless_change(before, entry.content, path, self._root)
         # As git writes it for a linked worktree: empty at first, and then leading to its owner.
         parts = path.split("/")
         of_a_worktree = parts[-3:-2] == ["worktrees"] and parts[-2] != ".git"
