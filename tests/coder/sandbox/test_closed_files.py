@@ -1,9 +1,13 @@
 """Git moves between versions of files that commands cannot write, or asks before it starts."""
 
+import os
+import shutil
+
 import pytest
 
 from tests.coder.sandbox.harness import MOUNTING, never, once
 from tests.coder.sandbox.test_git import track
+from tests.support import programs
 from tests.support.command import git
 from tests.support.sessions import write
 
@@ -74,6 +78,23 @@ async def test_other_work_trees_keep_their_hidden_files_too(bench, project, plac
     assert git(tree, "show", "--name-only", "--format=") == "new"
     await opened.ok(f"cd {place}; git switch -q old")
     assert (tree / "vault/key").read_text() == "one" and not git(tree, "status", "-s")
+
+
+@pytest.mark.parametrize("log", ["in a reftable", "turned off"])
+async def test_they_follow_without_a_file_of_heads_moves(branches, project, monkeypatch, log):
+    if log == "turned off":
+        git(project, "config", "core.logAllRefUpdates", "false")
+        shutil.rmtree(project / ".git/logs")
+    else:
+        monkeypatch.setenv("PATH", f"{programs.conda('git>=2.48')}:{os.environ['PATH']}")
+        git(project, "refs", "migrate", "--ref-format=reftable")
+    opened = await branches()
+    opened.user.answer = once
+    await opened.ok("git switch -q old")
+    assert contents(project) == {"one"} and len(opened.user.asked) == (log == "turned off")
+    if log == "in a reftable":
+        await opened.ok("git rm -q --cached --sparse .env.sample && git commit -qm Untrack")
+        assert contents(project) == {"one"}
 
 
 async def test_uncommitted_changes_ask_first_and_are_never_overwritten(branches, project):

@@ -19,7 +19,7 @@ class Checkouts:
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
         self._indexed: tuple[object, versions.Versions] = (None, {})
-        self._log_size = 0
+        self._position = versions.Position()
 
     def begin(self, paths: list[str]) -> None:
         """Remember which files at and below these paths are in the index."""
@@ -27,13 +27,13 @@ class Checkouts:
         key = (repository.index_stamp, paths)
         if key != self._indexed[0]:
             self._indexed = (key, versions.in_index(repository, paths)[0] if paths else {})
-        self._log_size = versions.log_size(repository)
+        self._position = versions.position(repository) if paths else versions.Position()
 
     def is_gits(self, path: str, line: str, since_ns: int) -> bool:
         """Whether `path`, or its absence, is as in the index, and was not made up just now."""
         repository = self._repository
         version = versions.in_index(repository, [path])[0].get(path)
-        steps = versions.steps_since(repository, self._log_size)
+        steps = versions.steps_since(repository, self._position)
         merged = runs_git(line, f"{COMBINING}|stash") or any(
             _changed_since(f"{repository.own}/{name}", since_ns)
             for name in ("ORIG_HEAD", "AUTO_MERGE")

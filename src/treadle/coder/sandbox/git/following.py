@@ -51,7 +51,7 @@ class Follower:
         self.versions: Versions = {}
         self.unmarked: list[str] = []  #: those of them that have no `skip-worktree` mark
         self._stamp: object = None
-        self._log_size = 0
+        self._position = versions.Position()
 
     def begin(self, paths: list[str]) -> None:
         """Remember the versions that the index has at and below these paths."""
@@ -61,13 +61,13 @@ class Follower:
             self.versions, self.unmarked = found
         self.paths = paths
         self._stamp = stamp
-        self._log_size = versions.log_size(self.repository)
+        self._position = versions.position(self.repository) if paths else versions.Position()
 
     def moves(self, line: str, writable: list[str]) -> Moves:
         """What has happened since `begin`, which it then calls again. `line` is the command's."""
         repository = self.repository
         before = self.versions
-        steps = versions.steps_since(repository, self._log_size)
+        steps = versions.steps_since(repository, self._position)
         self.begin(self.paths)
         moves = Moves([], [], [], [])
         if not (changed := versions.differences(before, self.versions)):

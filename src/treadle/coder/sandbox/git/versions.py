@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -45,18 +46,42 @@ def in_commit(repository: Repository, name: str, paths: list[str]) -> Versions |
     }
 
 
-def log_size(repository: Repository) -> int:
-    """How far the log of HEAD's moves has come."""
-    try:
-        return os.lstat(f"{repository.own}/logs/HEAD").st_size
-    except OSError:
-        return 0
+class Position(NamedTuple):
+    """How far HEAD has come."""
+
+    logged: int = 0  # bytes in the file of its log, or without one the log's entries
+    commit: str = ""  # only without that file
 
 
-def steps_since(repository: Repository, size: int) -> list[tuple[str, str, str]]:
-    """Each move of HEAD since its log had this size: from where, to where, and git's word."""
-    text = (read_plain(f"{repository.own}/logs/HEAD") or b"")[size:].decode(errors="replace")
-    return re.findall(r"(?m)^([0-9a-f]{40,}) ([0-9a-f]{40,}) [^\t\n]*\t([^:\n]*)", text)
+def position(repository: Repository) -> Position:
+    """Where HEAD is now, for `steps_since`."""
+    with contextlib.suppress(OSError):
+        return Position(os.lstat(f"{repository.own}/logs/HEAD").st_size)
+    return Position(len(_reflog(repository)), _head(repository))
+
+
+def steps_since(repository: Repository, start: Position) -> list[tuple[str, str, str]]:
+    """Each move of HEAD since then: from where, to where, and git's word."""
+    if (log := read_plain(f"{repository.own}/logs/HEAD")) is not None:
+        text = log[0 if start.commit else start.logged :].decode(errors="replace")
+        return re.findall(r"(?m)^([0-9a-f]{40,}) ([0-9a-f]{40,}) [^\t\n]*\t([^:\n]*)", text)
+    # The log is in a reftable, or there is none. A reset is a move of which least is known.
+    moves = _reflog(repository)[start.logged :]
+    if not moves and (head := _head(repository)) != start.commit:
+        moves = [(head, "reset")]
+    origins = [start.commit, *(commit for commit, _ in moves)]
+    return [(old, *move) for old, move in zip(origins, moves, strict=False)]
+
+
+def _reflog(repository: Repository) -> list[tuple[str, str]]:
+    """Each commit that HEAD has come to, the first one first, with git's word."""
+    options = ("--walk-reflogs", "--no-show-signature", "--format=%H %gs", "HEAD")
+    text = (repository.git("log", *options) or b"").decode(errors="replace")
+    return re.findall(r"(?m)^([0-9a-f]{40,}) ([^:\n]*)", text)[::-1]
+
+
+def _head(repository: Repository) -> str:
+    return (repository.git("rev-parse", "-q", "--verify", "HEAD") or b"").decode().strip()
 
 
 def differences(one: Versions, other: Versions) -> set[str]:
