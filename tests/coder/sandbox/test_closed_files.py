@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -95,6 +96,27 @@ async def test_they_follow_without_a_file_of_heads_moves(branches, project, monk
     if log == "in a reftable":
         await opened.ok("git rm -q --cached --sparse .env.sample && git commit -qm Untrack")
         assert contents(project) == {"one"}
+
+
+async def test_an_untracked_file_stops_a_switch_as_it_does_outside(branches, project):
+    git(project, "switch", "-qc", "more")
+    track(project, {"new": "theirs"})
+    git(project, "switch", "-q", "main")
+    write(project / "new", "mine")
+    opened = await branches()
+    opened.user.answer = once
+    assert "would be overwritten" in (await opened.call(command="git switch more")).output
+    assert git(project, "branch", "--show-current") == "main"
+    write(project / "go.sh", "git switch more")
+    [note] = (await opened.run("sh go.sh")).notes
+    assert Path(note.rpartition(" ")[2].rstrip(".")).read_text() == "mine"
+
+
+async def test_an_untracked_file_that_a_command_changes_and_adds_needs_no_rescue(branches, project):
+    write(project / "new", "mine")
+    opened = await branches()
+    steps = "echo more > new; git add new; git commit -qm One; git switch -q old; git switch -q -"
+    assert not (await opened.run(steps)).notes
 
 
 async def test_uncommitted_changes_ask_first_and_are_never_overwritten(branches, project):

@@ -55,6 +55,14 @@ async def test_an_install_can_write_the_users_hooks_again(bench, kind, husky, pr
     assert {path: path.read_bytes() for path in project.glob(".husky/_/*")} == before
 
 
+async def test_an_install_in_a_new_worktree_sets_up_hooks_too(bench, husky, project):
+    git(project, "config", "core.hooksPath", ".husky/_")
+    opened = await bench("bubblewrap")
+    await opened.ok("touch new; git stash -qu && git clean -fdq")
+    await opened.ok(f"npm install && {COMMIT}")
+    assert (project / "hooked").exists() and not (project / ".husky/_/pre-commit").exists()
+
+
 async def test_a_hook_that_a_build_writes_stays_in_the_sandbox(bench, project):
     write(project / "build", f"set -- .git/hooks/pre-commit; {INSTALLER}")
     opened = await bench("bubblewrap")

@@ -248,14 +248,18 @@ def _closed_file_in_the_way(
             share_out(list(map(str, paths)), [repository])[repository.root]
             for paths in (hidden, read_only)
         )
+        if not (unseen or seen):
+            continue
         forecast = Forecast(repository, unseen, seen)
-        if (unseen or seen) and (
-            path := forecast.obstacle(
-                call.subcommand, call.arguments, str(call.folder), fetched=fetched
-            )
-        ):
-            verb = "delete" if call.subcommand == "clean" else "change"
+        action = call.subcommand
+        if path := forecast.obstacle(action, call.arguments, str(call.folder), fetched=fetched):
+            verb = "delete" if action == "clean" else "change"
             return _in_the_way(call, verb, workspace.show(Path(path)))
+        if path := forecast.untracked_in_the_way(action, call.arguments):
+            return (
+                f"git {action} may meet the untracked {workspace.show(Path(path))}, and in the "
+                "sandbox it would not stop for that."
+            )
     return None
 
 

@@ -12,9 +12,8 @@ from treadle.coder.places import data_dir
 from treadle.coder.project import Workspace
 from treadle.coder.sandbox import repositories
 from treadle.coder.sandbox.git.closed import uncommitted
-from treadle.coder.sandbox.git.hooks import hook_folders, named_hook_folder
+from treadle.coder.sandbox.git.hooks import hook_folders, make_room_for_husky
 from treadle.coder.sandbox.git.repository import Repository
-from treadle.coder.sandbox.plain_files import folder_of
 from treadle.programs import inside
 
 _REPLACED = ["/tmp", "/var/tmp", "/run"]
@@ -136,9 +135,7 @@ def _make_mount_points(repository: Repository) -> None:
     if os.path.isfile(f"{repository.common}/HEAD"):
         with contextlib.suppress(OSError):
             os.mkdir(f"{repository.common}/hooks")
-        if named := named_hook_folder(repository):
-            with contextlib.suppress(OSError), folder_of(named) as folder:
-                os.mkdir(os.path.basename(named), dir_fd=folder)
+        make_room_for_husky(repository)
         if "extensions.worktreeconfig" in dict(repository.settings()):
             with contextlib.suppress(OSError):
                 open(f"{repository.own}/config.worktree", "x").close()

@@ -14,6 +14,7 @@ from treadle.coder.sandbox.git.lines import MOVING, runs_git
 from treadle.coder.sandbox.git.marks import Marks, pattern_for
 from treadle.coder.sandbox.git.repository import Repository
 from treadle.coder.sandbox.git.sentry import Refusal
+from treadle.coder.sandbox.git.untracked import Untracked
 from treadle.coder.sandbox.git.versions import CONFLICT, Past
 from treadle.coder.sandbox.plain_files import read_plain, replace_plain
 from treadle.programs import inside
@@ -44,6 +45,7 @@ class ClosedFiles:
         self._ignore_file = f"{scratch}-ignore"
         self._sparse_file = f"{scratch}-sparse"
         self._trees: dict[str, tuple[Marks, Follower]] = {}
+        self._untracked: dict[str, Untracked] = {}
         self.lines = ""  #: of the commands that have run since the marks were last off
         self._tree_of(repository)
 
@@ -112,7 +114,10 @@ class ClosedFiles:
             self.doubtful += [(follower, move) for move in moves.doubtful]
         why = "They have a conflict or uncommitted changes, or need a filter."
         note = f"Treadle has removed what git could not: {', '.join(removed[:8])}."
-        return [*_out_of_step(stuck, why), *([Completion(note)] if removed else [])]
+        notes = [*_out_of_step(stuck, why), *([Completion(note)] if removed else [])]
+        for untracked in self._untracked.values():
+            notes += untracked.rescue(self.lines)
+        return notes
 
     def decide(self, announce: Announce, *, approved: bool) -> list[str]:
         """Write the `doubtful` versions, or give them up. Returns what to tell."""
@@ -126,6 +131,7 @@ class ClosedFiles:
         """Give the files back to the user's git."""
         if self.marked:
             _keep(self._sparse_file, b"")  # a server that stays may yet run git
+        self._untracked.clear()
         for marks, _ in self._trees.values():
             marks.take_off()
 
@@ -169,7 +175,7 @@ class ClosedFiles:
         # Git sees changes to a read-only file: it may commit them, and refuses to lose them.
         loose = uncommitted(repository, read_only)
         unmarked = [path for path in follower.unmarked if path not in loose]
-        # The only cost of a sparse checkout is that `git status` announces it.
+        # Any script may move HEAD too. But `git status` would announce a sparse checkout.
         needed = moving or CONFLICT in follower.versions.values()  # a conflict takes no mark
         sparse = (needed or not runs_git(self.lines, "status")) and not is_sparse(repository)
         users = _users_marks(marks, paths) if sparse else []
@@ -180,6 +186,7 @@ class ClosedFiles:
             except OSError:
                 return False
             _keep(self._sparse_file, _SPARSE)
+            self._untracked[repository.root] = Untracked(repository)
             place = pattern_for(repository.own, "").decode(errors="surrogateescape")
             self.settings.append((f"includeIf.gitdir:{place}.path", self._sparse_file))
         if alone:

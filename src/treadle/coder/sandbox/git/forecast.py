@@ -14,7 +14,9 @@ from treadle.coder.sandbox.git.versions import Versions, differences
 from treadle.programs import inside
 
 _MAX_COMMITS = 50
-_DISCARDS = r"--(hard|force|discard-changes|autostash)| -\w*f"
+_MAX_PATHS = 1000
+_FORCES = r"--(hard|force|discard-changes)| -\w*f"
+_DISCARDS = f"{_FORCES}|--autostash"
 _CARRIES_ON = {"--continue", "--skip"}
 
 
@@ -31,7 +33,7 @@ class Forecast:
         self, subcommand: str, arguments: list[str], folder: str, *, fetched: bool
     ) -> str | None:
         """A closed file that would get in the command's way. `fetched` if refs move before it."""
-        operands = [word for word in arguments if word == "-" or not word.startswith("-")]
+        operands = _operands(arguments)
         if subcommand == "sparse-checkout":
             return min(self._index, default=None) if operands[:1] != ["list"] else None
         if subcommand == "clean":
@@ -53,22 +55,39 @@ class Forecast:
             found |= self._changed_in_sight | differences(self._head, self._index)
         if subcommand == "pull" or fetched:  # what it will bring cannot be known
             found |= {path for path in self._index if self._cannot_follow(path)}
-        for base, target in self._steps(subcommand, arguments, operands):
+        for step in self._steps(subcommand, arguments, operands):
+            base, target = map(self._at, step)
             for path in differences(base, target) & differences(self._head, target):
                 if self._head.get(path) != base.get(path) or self._cannot_follow(path):
                     found.add(path)
         return min(found, default=None)
 
+    def untracked_in_the_way(self, subcommand: str, arguments: list[str]) -> str | None:
+        """A file at which git should stop. In a sparse checkout, as in the sandbox, it goes on."""
+        if re.search(_FORCES, _line(arguments)) or "--" in arguments:
+            return None
+        root = self._repository.root
+        compare = ("diff-tree", "-r", "-z", "--name-only", "--no-renames", "--diff-filter=A")
+        for step in self._steps(subcommand, arguments, _operands(arguments)):
+            if not (self._index or self._at(step[1])):  # git has no closed file to pass over
+                continue
+            names = (self._repository.git(*compare, *step) or b"").split(b"\0")
+            added = (f"{root}/{os.fsdecode(name)}" for name in names if name)
+            present = list(filter(os.path.lexists, added))[:_MAX_PATHS]
+            if found := self._untracked(present, "--exclude-standard"):
+                return found[0]
+        return None
+
     def _steps(
         self, subcommand: str, arguments: list[str], operands: list[str]
-    ) -> list[tuple[Versions, Versions]]:
-        """Each change that it would make: the versions that it starts from, and leads to."""
+    ) -> list[tuple[str, str]]:
+        """Each change that it would make: the commit that it starts from, and leads to."""
         names = ["@{-1}" if word == "-" else word for word in operands]
         if subcommand in ("switch", "checkout", "reset"):
             if subcommand == "reset" and not {"--hard", "--keep", "--merge"} & set(arguments):
                 return []
             commits = [self._commit(name) or self._guessed(name) for name in names]
-            return [(self._head, self._at(commit)) for commit in filter(None, commits)]
+            return [("HEAD", commit) for commit in filter(None, commits)]
         if _CARRIES_ON & set(arguments):
             steps_left = b"\n".join(rebase.steps(self._repository.own)).decode(errors="replace")
             names = re.findall(r"(?m)^[a-z]+ ([0-9a-f]{7,})\b", steps_left)
@@ -76,13 +95,13 @@ class Forecast:
         if subcommand in ("cherry-pick", "revert"):
             walk = ("rev-list", "--no-walk", f"-{_MAX_COMMITS}", "--ignore-missing")
             picked = self._words(*walk, "--end-of-options", *names)
-            pairs = [(self._at(f"{commit}^"), self._at(commit)) for commit in picked]
+            pairs = [(f"{commit}^", commit) for commit in picked]
             return pairs if subcommand == "cherry-pick" else [(new, old) for old, new in pairs]
         steps = []
         if subcommand in ("merge", "rebase", "pull"):
             for commit in self._upstreams(subcommand, names):
                 bases = self._words("merge-base", "HEAD", commit)
-                steps.append((self._at(bases[0]) if bases else {}, self._at(commit)))
+                steps.append((bases[0] if bases else "", commit))
         return steps
 
     def _named_files(
@@ -203,6 +222,10 @@ class Forecast:
 
     def _words(self, *arguments: str) -> list[str]:
         return os.fsdecode(self._repository.git(*arguments) or b"").split()
+
+
+def _operands(arguments: list[str]) -> list[str]:
+    return [word for word in arguments if word == "-" or not word.startswith("-")]
 
 
 def _line(arguments: list[str]) -> str:

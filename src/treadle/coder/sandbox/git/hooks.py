@@ -12,7 +12,7 @@ from pathlib import Path
 from treadle.coder.places import project_root
 from treadle.coder.sandbox.git.repository import Repository
 from treadle.coder.sandbox.git.sentry import is_lfs_hook
-from treadle.coder.sandbox.plain_files import replace_plain
+from treadle.coder.sandbox.plain_files import folder_of, replace_plain
 from treadle.coder.sandbox.watch import Entry, Watch, put
 from treadle.programs import inside
 
@@ -21,12 +21,21 @@ def hook_folders(tree: str, writable: list[str]) -> list[str]:
     """A work tree's folders of hooks that hold nothing which git tracks."""
     repository = Repository(tree, writable)
     folders = [f"{repository.common}/hooks"]
-    if named := named_hook_folder(repository):
+    if named := _named_folder(repository):
         folders += [named] if inside(named, [repository.common]) else _untracked(named, repository)
     return [f for f in folders if os.path.isdir(f) and os.path.realpath(f) == f]
 
 
-def named_hook_folder(repository: Repository) -> str | None:
+def make_room_for_husky(repository: Repository) -> None:
+    """In a new worktree its folder is named but missing, and only one that exists gets a copy."""
+    if (named := _named_folder(repository)) and named.endswith("/_"):
+        with contextlib.suppress(OSError), folder_of(named) as parent:
+            os.mkdir("_", dir_fd=parent)
+            # As husky does. Git would else try to remove the folder, as for `stash -u`.
+            replace_plain(f"{named}/.gitignore", b"*", 0o644)
+
+
+def _named_folder(repository: Repository) -> str | None:
     """The folder that `core.hooksPath` names, if it lies below the top of the work tree."""
     named = os.path.expanduser(dict(repository.settings()).get("core.hookspath") or "")
     folder = os.path.normpath(os.path.join(repository.root, named))
