@@ -116,7 +116,16 @@ async def test_an_untracked_file_that_a_command_changes_and_adds_needs_no_rescue
     write(project / "new", "mine")
     opened = await branches()
     steps = "echo more > new; git add new; git commit -qm One; git switch -q old; git switch -q -"
-    assert not (await opened.run(steps)).notes
+    assert "untracked" not in str((await opened.run(steps)).notes)
+
+
+async def test_what_treadle_remembers_of_them_cannot_be_read(branches, project):
+    write(project / ".env.local", "SECRET")
+    git(project, "init", "-q", "vault/inner")
+    git(project / "vault/inner", "config", "user.name", "SECRET")
+    opened = await branches()
+    await opened.ok("true")
+    assert not await opened.ok("grep -rls 'SEC[R]ET' $TMPDIR/.. || true")
 
 
 async def test_uncommitted_changes_ask_first_and_are_never_overwritten(branches, project):

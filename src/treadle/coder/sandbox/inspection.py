@@ -212,9 +212,8 @@ def recovery_argv(state: str, activity: str) -> list[str]:
 
 def recover(state: str, activity: str) -> None:
     """Finish for a Treadle that was killed, from the files that say what it knew, and what ran."""
-    if (stored := read_plain(state)) is None:
-        return
-    inspection: Inspection = pickle.loads(stored)  # no command can write in its folder
+    inspection: Inspection = pickle.loads(Path(state).read_bytes())  # no command can write there
+    os.unlink(state)
     doing, since_ns = wire.ACTIVITY.unpack(Path(activity).read_bytes())
     inspection.working_since_ns = since_ns
     inspection.sync_copies()

@@ -70,7 +70,6 @@ class Protection:
         self._access = access
         self._temp_folder = temp_folder
         self._warn = warn
-        self._state_file = temp_folder.new_path("state")
         self._activity_file = temp_folder.new_path("activity")
         self._activity = open(self._activity_file, "wb", buffering=0)  # noqa: SIM115
         trees = [str(tree) for tree in (workspace.root, *access.opened_repositories)]
@@ -91,11 +90,13 @@ class Protection:
     @property
     def warden_tasks(self) -> dict[str, Any]:
         """What the process outside the sandbox must do. See `launcher.warden`."""
+        state_file = self._temp_folder.new_path("state")
         return {
+            "state": state_file,
             "git_folders": self._inspection.git_folders,
             "writable": self._inspection.writable,
             "activity": self._activity_file,
-            "recovery": recovery_argv(self._state_file, self._activity_file),
+            "recovery": recovery_argv(state_file, self._activity_file),
             "variables": {k: v for k, v in os.environ.items() if k.startswith(_VARIABLES)},
         }
 
@@ -262,8 +263,6 @@ class Protection:
             self._tell(self._end_work(Jobs(), last=True))
             self._tell(self._inspection.sync_copies())
             self._inspection.copies.remove()
-            with contextlib.suppress(OSError):
-                os.unlink(self._state_file)
             self.release()
 
     def release(self) -> None:
@@ -442,10 +441,7 @@ class Protection:
             os.pwrite(self._activity.fileno(), record, 0)
 
     def _save_state(self) -> None:
-        with contextlib.suppress(OSError):  # a cleaner of /tmp has taken the folder
-            with open(draft := f"{self._state_file}.new", "wb", buffering=0) as file:
-                file.write(pickle.dumps(self._inspection))
-            os.rename(draft, self._state_file)
+        self._warden.keep(pickle.dumps(self._inspection))
 
     def _guarded(self, path: str) -> bool:
         return self._warden.guards(path) or (self._by_name and path in self._enforced.protected)

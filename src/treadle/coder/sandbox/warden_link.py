@@ -68,6 +68,10 @@ class WardenLink:
         """See `Sentry.expect`."""
         self._ask(wire.EXPECT, (path, mode, content))
 
+    def keep(self, state: bytes) -> None:
+        """Have it hold what recovery needs. Commands could read a file, and this has secrets."""
+        self._ask(wire.KEEP, state)
+
     def patrol(self) -> list[str]:
         """Have it look now. Returns what it has disarmed since the last call."""
         findings = self._ask(wire.PATROL, None) or []

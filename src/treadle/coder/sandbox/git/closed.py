@@ -186,7 +186,7 @@ class ClosedFiles:
             except OSError:
                 return False
             _keep(self._sparse_file, _SPARSE)
-            self._untracked[repository.root] = Untracked(repository)
+            self._untracked[repository.root] = Untracked(repository, paths)
             place = pattern_for(repository.own, "").decode(errors="surrogateescape")
             self.settings.append((f"includeIf.gitdir:{place}.path", self._sparse_file))
         if alone:

@@ -10,6 +10,7 @@ from treadle.coder.sandbox.git import versions
 from treadle.coder.sandbox.git.lines import MOVING, runs_git
 from treadle.coder.sandbox.git.repository import Repository
 from treadle.coder.sandbox.watch import Watch
+from treadle.programs import inside
 
 MAX_REMEMBERED = 2000
 
@@ -17,13 +18,15 @@ MAX_REMEMBERED = 2000
 class Untracked:
     """A work tree's untracked files, as they were before a command."""
 
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: Repository, closed: list[str]) -> None:
+        """Git passes over the `closed` paths, and no copy may be made of a hidden one."""
         self._repository = repository
         listing = repository.git("ls-files", "-z", "--others", "--exclude-standard") or b""
         names = [os.fsdecode(name) for name in listing.split(b"\0")]
         # A name with a slash at its end is a repository. A crowd of files is usually far down.
         files = sorted((n for n in names if n and n[-1] != "/"), key=lambda n: n.count("/"))
         paths = [f"{repository.root}/{name}" for name in files[:MAX_REMEMBERED]]
+        paths = [path for path in paths if not inside(path, closed)]
         self._position = versions.position(repository)
         self._watch = Watch(paths, [repository.root])
 
@@ -42,7 +45,7 @@ class Untracked:
 
     def _brought_by_git(self, paths: list[str], line: str) -> list[str]:
         """Those of these files that the command did not change and add itself."""
-        brought = []
+        brought: list[str] = []
         steps = versions.steps_since(self._repository, self._position) if paths else []
         for _, commit, action in steps:
             present = (paths and versions.in_commit(self._repository, commit, paths)) or {}

@@ -52,7 +52,10 @@ def watch(tasks: "dict[str, Any]", channel: int, argv: list[str]) -> None:
     os.dup2(1, 2)  # Treadle reads the sandbox's errors until they end
     process_tree.become_supervisor(b"treadle-warden")
     os.environ.update(tasks["variables"])
-    if not Warden(tasks).serve(sandbox):
+    warden = Warden(tasks)
+    if not warden.serve(sandbox) and warden.state:
+        with open(tasks["state"], "wb") as file:
+            file.write(warden.state)
         process_tree.restore_signals()
         os.execv(tasks["recovery"][0], tasks["recovery"])
 
@@ -108,6 +111,7 @@ class Warden:
     def __init__(self, tasks: "dict[str, Any]") -> None:
         from .notices import Notices
 
+        self.state = b""  #: what Treadle knew, for the process that finishes if it is killed
         self._git_folders: list[str] = tasks["git_folders"]
         self._writable: list[str] = tasks["writable"]
         self._activity = os.open(tasks["activity"], os.O_RDONLY)
@@ -240,7 +244,9 @@ class Warden:
             findings = self._findings.copy()
             self._findings.clear()
             return findings
-        if request == wire.ORDERS:
+        if request == wire.KEEP:
+            self.state = details
+        elif request == wire.ORDERS:
             self._orders, self._watched = details
             self._notices.watch(self._watched, self._writable)
             self._strikes.clear()

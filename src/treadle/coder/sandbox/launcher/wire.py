@@ -27,6 +27,7 @@ MOUNT = b"m"
 ORDERS = b"o"
 EXPECT = b"e"
 PATROL = b"p"
+KEEP = b"k"
 GOODBYE = b"."
 
 #: What runs in a sandbox, and since when anything but servers has. Treadle keeps this in a file.
