@@ -116,7 +116,7 @@ async def test_an_untracked_file_that_a_command_changes_and_adds_needs_no_rescue
     write(project / "new", "mine")
     opened = await branches()
     steps = "echo more > new; git add new; git commit -qm One; git switch -q old; git switch -q -"
-    assert "untracked" not in str((await opened.run(steps)).notes)
+    assert "Git replaced" not in str((await opened.run(steps)).notes)
 
 
 async def test_what_treadle_remembers_of_them_cannot_be_read(branches, project):
