@@ -48,7 +48,7 @@ def print_out(text: str) -> None:
 
 
 def silence_what_fails() -> None:
-    """What could not be written is still buffered, and would fail again at exit."""
+    """Discard a standard stream that has broken, or what it still holds would fail at exit."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

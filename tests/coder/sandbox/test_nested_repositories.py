@@ -83,6 +83,13 @@ async def test_a_push_from_one_runs_no_planted_hook(bench, project, home, remote
     assert not (home / "ran").exists()
 
 
+async def test_an_agents_hook_does_not_pass_for_one_of_the_users_git_hooks(bench, project):
+    track(project, {".claude/hooks/post-commit": "as a command can check out"})
+    opened = await bench("bubblewrap")
+    await opened.run("git init -q d; rm -r d/.git/hooks; mv .claude/hooks d/.git")
+    assert not (project / "d/.git/hooks/post-commit").exists()
+
+
 async def test_a_folder_that_is_made_to_pose_as_one_keeps_its_other_files(bench, project):
     files = {"hooks/useThing.ts": "a", "config/app.yml": "b"}
     track(project, files | {f"src/{name}": text for name, text in files.items()})

@@ -127,10 +127,12 @@ class Inspection:
         old = self.sentry.orders
         paths = self.policy.for_git
         folders = [*(folder for tree in old.trees for folder in tree[1:]), *self._reached]
+        # A command can get its own content into agents' settings, so those vouch for nothing.
+        known = (p for p in self.watch.entries if not inside(p, self.policy.agent_settings))
         orders = old._replace(
             paths=[path for path in paths if not mounted(path)],
             mounted=list(filter(mounted, paths)),
-            known={path: tuple(entry) for path, entry in self.watch.entries.items()},
+            known={path: tuple(self.watch.entries[path]) for path in known},
             steps=[line for folder in dict.fromkeys(folders) for line in rebase.steps(folder)],
         )
         self.sentry.take_orders(orders)
@@ -146,7 +148,7 @@ class Inspection:
         notes = []
         changed = [path for path in self.watch.changed() if path not in self.closed.in_step]
         reached = self.sentry.reached() if changed else []
-        for path in self._but_for_fixtures(changed, self.watch):
+        for path in self._but_for_fixtures(changed):
             if is_git_config(path):
                 notes += filter_config(self.watch, path, self._root)
             elif self._is_gits_doing(path, reached) or self._is_new_lfs_hook(path):
@@ -163,7 +165,7 @@ class Inspection:
             return []
         folders = {os.path.dirname(path) for path in paths if path.endswith("/commondir")}
         self.sentry.confine_rebases(f for f in folders if inside(f, self.writable))
-        planted = self._but_for_fixtures(self.sentry.planted(paths), self.sentry.known)
+        planted = self._but_for_fixtures(self.sentry.planted(paths))
         notes = [finding.note for finding in self.sentry.disarm(planted)]
         if (more := len(notes) - _MAX_NOTES) > 0:
             notes[_MAX_NOTES:] = [f"{more} more hooks or settings were set aside in the same way."]
@@ -173,12 +175,12 @@ class Inspection:
         """Bring the private settings and hooks and the user's together. Returns what to tell."""
         return self.copies.sync(self.closed.lines)
 
-    def _but_for_fixtures(self, paths: list[str], known: Watch) -> list[str]:
+    def _but_for_fixtures(self, paths: list[str]) -> list[str]:
         nested = [path for path in paths if inside(path, self.nested.git_folders)]
         if not nested:
             return paths
         past = self.history.pasts[self._root]
-        vouched = fixtures.vouched_for(nested, known, self.repository, past)
+        vouched = fixtures.vouched_for(nested, self.sentry.known, self.repository, past)
         return [path for path in paths if path not in vouched]
 
     def _is_gits_doing(self, path: str, reached: list[str]) -> bool:

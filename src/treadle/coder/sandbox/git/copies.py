@@ -64,10 +64,9 @@ class Copies:
 
     def settings_for(self, line: str) -> list[tuple[str, str]]:
         """What git must be told for this command line, because of the link. It does not block."""
-        heeded = any(
-            re.search(rb"(?i)filemode = true", each.real) for each in self._configs.values()
-        )
-        return [(FILE_MODE, "true")] if heeded and runs_git(line, "init") else []
+        configs = self._configs.values() if runs_git(line, "init") else ()
+        heeded = any(re.search(rb"(?i)filemode = true", each.real) for each in configs)
+        return [(FILE_MODE, "true")] if heeded else []
 
     def sync(self, line: str) -> list[str]:
         """Bring each copy and its original together, after this line. Returns what to tell."""

@@ -1,7 +1,7 @@
 """The private copy of a folder of hooks, which commands change in place of the user's.
 
 Many projects write their hooks anew at each install or build. With the folder read-only that would
-fail, so it works on a copy. Git in the sandbox runs those hooks, and the user's never does.
+fail, so it works on a copy. Git in the sandbox runs those hooks, and the user's does not get them.
 """
 
 import contextlib
@@ -106,7 +106,5 @@ def _files(folder: str) -> dict[str, Entry]:
 
 
 def _differences(one: dict[str, Entry], other: dict[str, Entry]) -> set[str]:
-    both = one.keys() & other.keys()
-    return (one.keys() ^ other.keys()) | {
-        name for name in both if not one[name].same_as(other[name])
-    }
+    changed = {name for name in one.keys() & other.keys() if not one[name].same_as(other[name])}
+    return changed | (one.keys() ^ other.keys())
