@@ -35,6 +35,7 @@ POLICY = Policy(writable=["/p"], protected=["/p/.git/config"], unreadable=["/h/.
         (MOUNTS, "ENOENT: no such file or directory, mkdir '/p/a/b'", None),
         (MOUNTS, "Read-only file system: '/env/site-packages/a.py'", "virtual environment"),
         (MOUNTS, "OSError: [Errno 18] Invalid cross-device link", "separate file systems"),
+        (MOUNTS, "sed: cannot rename .git/sedKXp: Device or resource busy", "`git config`"),
         (MOUNTS, "cat: .env: Permission denied", "hides /p/.env"),
         (MOUNTS, "cat: /h/.ssh/id: No such file or directory", "hides /h/.ssh/id"),
         (MOUNTS, "error: gpg failed to sign the data", "signing keys"),

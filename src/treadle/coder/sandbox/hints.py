@@ -93,6 +93,8 @@ def _cause_in(line: str, backend: Backend, policy: Policy, cwd: str) -> str | No
         if guarded and (read_only or busy or (denied and backend.name == "seatbelt")):
             stays = " Git could not update it, so do not commit it." if "unable to" in lower else ""
             return f"The sandbox protects {path} from changes.{stays}"
+        if busy and "/.git/" in path:  # sed names only its own temporary file
+            return "The sandbox lets no program replace git's configuration. Use `git config`."
         if policy.may_write(path):
             continue
         vague = not_made and not denied and _is_a_tools_own(path)
