@@ -85,6 +85,29 @@ def test_what_decides_what_runs_is_protected(project, name, protected):
     assert access.protected(project / name, workspace) == protected
 
 
+@pytest.mark.parametrize(
+    ("existing", "name", "protected"),
+    [
+        ("HEAD objects/a refs/a", "config", True),
+        ("HEAD objects/a refs/a", "hooks/update", True),
+        ("HEAD objects/a refs/a", "refs/heads/main", False),
+        ("objects/a refs/a config", "HEAD", True),
+        ("HEAD config", "objects/a", True),
+        ("HEAD config", "commondir", True),
+        ("HEAD", "HEAD", False),
+        ("HEAD", "config/app.yml", False),
+        ("objects/a refs/a", "hooks/useThing.ts", False),
+    ],
+)
+@pytest.mark.parametrize("folder", [".", "data/r"])
+def test_no_tool_makes_or_steers_a_bare_repository(project, folder, existing, name, protected):
+    for path in (project / folder / each for each in existing.split()):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    access, workspace = access_in(project)
+    assert access.protected(project / folder / name, workspace) == protected
+
+
 def test_protection_follows_links_and_gits_own_hook_folder(project):
     (project / ".claude").symlink_to("agent")
     git(project, "config", "core.hooksPath", "githooks")

@@ -45,6 +45,22 @@ def has_protected_name(relative: str) -> bool:
     return any(f"/{name}/" in padded for name in (".git", *IN_A_PROJECT))
 
 
+def steers_a_bare_repository(path: Path, top: Path) -> bool:
+    """Whether writing it would make a repository at or below `top`, or change what one runs."""
+    if path.name == "HEAD" and not os.path.lexists(path):  # one patch can bring the rest with it
+        return True
+    for entry in (path, *path.parents)[: len(path.parts) - len(top.parts)]:
+        if entry.name not in (*IN_A_GIT_FOLDER, *OF_A_GIT_FOLDER):
+            continue
+        present = [name for name in OF_A_GIT_FOLDER if os.path.lexists(entry.parent / name)]
+        if is_git_folder(present):
+            if entry.name in IN_A_GIT_FOLDER:
+                return True
+        elif "HEAD" in present and entry.name in OF_A_GIT_FOLDER and entry.name not in present:
+            return True
+    return False
+
+
 def project_paths(root: Path, cwd: Path) -> list[Path]:
     """A project's protected paths, existing or not."""
     return list(dict.fromkeys([*agent_settings(root, cwd), *git_files(root), *_named_paths(root)]))

@@ -165,6 +165,9 @@ class Access:
         inside = path.is_relative_to(workspace.root)
         if protected.has_protected_name(str(path.relative_to(workspace.root) if inside else path)):
             return True
+        top = workspace.root if inside else Path("/")
+        if protected.steers_a_bare_repository(path, top):
+            return True
         places = protected.project_paths(workspace.root, workspace.cwd) + protected.personal_paths()
         data = Path(os.path.realpath(data_dir()))
         if not (inside and workspace.root.is_relative_to(data)):  # worktrees are kept there
