@@ -45,9 +45,10 @@ def _serve(command: list[str]) -> None:
     try:
         with _locked(cache):
             if not Ollama(url).answers():
-                # A server that ends with one command must not be found by another.
-                url = server.private_url() if command else url
-                supervisor = server.start(url, cache)
+                if command:  # a server that ends with one command must not be found by another
+                    url, supervisor = server.start_private(cache)
+                else:
+                    supervisor = server.start(url, cache)
             model = models.provide(Ollama(url), cache)
         variables = {"OLLAMA_HOST": url, "TREADLE_MODEL": f"ollama/{model}"}
         say(f"{model} is ready at {url}")

@@ -13,6 +13,7 @@ from .console import SetupError, run_step, say
 from .ollama import Ollama
 
 DEFAULT_PORT = 11434
+PORT_RETRIES = 3
 START_SECONDS = 120
 
 
@@ -35,7 +36,18 @@ def usual_url() -> str:
     )
 
 
-def private_url() -> str:
+def start_private(cache: Path) -> tuple[str, subprocess.Popen]:
+    """Serve on a free port. Another program can take that port before the server has."""
+    for _ in range(PORT_RETRIES):
+        try:
+            return (url := _private_url()), start(url, cache)
+        except SetupError as error:
+            if "already in use" not in str(error):
+                raise
+    return (url := _private_url()), start(url, cache)
+
+
+def _private_url() -> str:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return f"http://127.0.0.1:{probe.getsockname()[1]}"

@@ -76,6 +76,14 @@ def test_a_signal_reaches_the_command_and_the_server_stops(number):
     wait_until(lambda: not listening(url))
 
 
+def test_a_port_that_is_taken_meanwhile_is_tried_again(fake):
+    once = (
+        f'[ -e "{fake}/tried" ] || {{ : > "{fake}/tried"; echo Address already in use; exit 1; }}'
+    )
+    program(fake / "ollama", f'{once}\nexec "{sys.executable}" "{FAKE}"')
+    assert run(*SHOW_MODEL).stdout.startswith("ollama/")
+
+
 def test_a_recommended_model_is_pulled_once_with_its_size_and_progress(fake):
     first, second = run(*SHOW_MODEL), run(*SHOW_MODEL)
     assert first.stdout == second.stdout
